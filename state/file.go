@@ -1,0 +1,251 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"cni-ledger/lock"
+)
+
+const maxRecordSize = 64 << 20
+
+// A File is a record that is open for change.
+//
+// The file itself is locked. Callers hold the attachment's lock in runDir too,
+// but only this one excludes a process that was given another runDir.
+type File struct {
+	file   *os.File
+	path   string
+	header header
+}
+
+// Create writes a new record. With durable set, it survives a power failure
+// once Create has returned.
+func (s Store) Create(rec *Record, durable bool) (*File, error) {
+	// JSON would replace such bytes, and the teardown would miss its target.
+	if !utf8.ValidString(strings.Join([]string{rec.IfName, rec.Netns.Path, rec.CNIArgs, rec.CNIPath}, " ")) {
+		return nil, errors.New("CNI_IFNAME, CNI_NETNS, CNI_ARGS and CNI_PATH must be valid UTF-8")
+	}
+	data, h, err := encodeRecord(rec)
+	if err != nil {
+		return nil, fmt.Errorf("encode the record: %w", err)
+	}
+	f := &File{path: s.RecordPath(rec.Name()), header: h}
+	if err := f.publish(data); err != nil {
+		return nil, fmt.Errorf("dataDir: write the record: %w", err)
+	}
+	// Syncing after the link lets one journal commit serve both calls.
+	if durable {
+		if err = f.file.Sync(); err == nil {
+			err = syncDir(s.recordsDir())
+		}
+	}
+	if err != nil {
+		_ = f.Remove()
+		f.Close()
+		return nil, fmt.Errorf("dataDir: sync the record: %w", err)
+	}
+	return f, nil
+}
+
+// publish makes the record appear whole and locked, and never over another.
+func (f *File) publish(data []byte) (err error) {
+	draft := f.path + draftSuffix
+	_ = syscall.Unlink(draft)
+	if f.file, err = os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return err
+	}
+	defer syscall.Unlink(draft) //nolint:errcheck // The reaper removes a draft that stays.
+	if err = lockFile(f.file); err == nil {
+		_, err = f.file.Write(data)
+	}
+	if err == nil {
+		err = os.Link(draft, f.path)
+	}
+	if err != nil {
+		f.Close()
+	}
+	return err
+}
+
+// RemoveDraft removes what a killed Create left. The caller holds the attachment's lock.
+func (s Store) RemoveDraft(name Name) { _ = os.Remove(s.RecordPath(name) + draftSuffix) }
+
+func lockFile(file *os.File) error {
+	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return lock.ErrBusy
+	}
+	return err
+}
+
+// Open opens a record for change. It returns nils if there is none, and
+// otherwise may fail with lock.ErrBusy, ErrDamaged or ErrNewer.
+func (s Store) Open(name Name) (*File, *Record, error) {
+	f := &File{path: s.RecordPath(name)}
+	var err error
+	f.file, err = os.OpenFile(f.path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if errors.Is(err, unix.EROFS) {
+		// A disk gone read-only must not stop a teardown.
+		f.file, err = os.OpenFile(f.path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	}
+	if err != nil {
+		return nil, nil, ignoreMissing(err)
+	}
+	var rec *Record
+	var data []byte
+	if err = lockFile(f.file); err == nil {
+		data, err = readRecord(f.file)
+	}
+	if err == nil {
+		rec, f.header, err = decodeNamed(data, name)
+	}
+	if err != nil {
+		f.Close()
+		if errors.Is(err, fs.ErrNotExist) {
+			err = lock.ErrBusy // Removed as we locked it; another may follow.
+		}
+		return nil, nil, fmt.Errorf("%s: %w", f.path, err)
+	}
+	return f, rec, nil
+}
+
+func readRecord(file *os.File) ([]byte, error) {
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.Sys().(*syscall.Stat_t).Nlink == 0:
+		return nil, fs.ErrNotExist
+	case !info.Mode().IsRegular() || info.Size() > maxRecordSize:
+		return nil, fmt.Errorf("%w: not a record file", ErrDamaged)
+	case checkOwner("", info) != nil:
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, ErrUnsafe)
+	}
+	data := make([]byte, info.Size())
+	n, err := file.ReadAt(data, 0)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+func decodeNamed(data []byte, name Name) (*Record, header, error) {
+	rec, h, err := decodeRecord(data)
+	if err == nil && rec.Name() != name {
+		return nil, h, fmt.Errorf("%w: it belongs to another attachment", ErrDamaged)
+	}
+	return rec, h, err
+}
+
+// Save replaces the record's progress. A kill or a failed write leaves the old
+// progress in force, because the header changes last.
+func (f *File) Save(progress *Progress) error {
+	data, err := encodeProgress(progress)
+	if err != nil {
+		return err
+	}
+	next := f.header.pointTo(data)
+	line, err := next.encode()
+	if err == nil {
+		_, err = f.file.WriteAt(data, int64(next.Progress.Offset))
+	}
+	if err == nil {
+		_, err = f.file.WriteAt(line, 0)
+	}
+	if err != nil {
+		return fmt.Errorf("dataDir: save progress: %w", err)
+	}
+	f.header = next
+	return nil
+}
+
+// Remove deletes the record.
+func (f *File) Remove() error { return ignoreMissing(os.Remove(f.path)) }
+
+// Close unlocks the record.
+func (f *File) Close() {
+	// Explicit, as a child between fork and exec shares the descriptor.
+	_ = unix.Flock(int(f.file.Fd()), unix.LOCK_UN)
+	_ = f.file.Close()
+}
+
+// Busy reports whether an operation has the record open.
+func (s Store) Busy(name Name) bool { return lock.Held(s.RecordPath(name)) }
+
+// Read returns a record without taking any lock, or nil if there is none.
+func (s Store) Read(name Name) (*Record, error) { return s.ReadIf(name, nil) }
+
+// ReadIf is Read, but spares the decoding and returns nil if the file's bytes
+// do not satisfy wanted.
+func (s Store) ReadIf(name Name, wanted func(file []byte) bool) (*Record, error) {
+	file, err := os.OpenFile(s.RecordPath(name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, ignoreMissing(err)
+	}
+	defer file.Close()
+	var previous []byte
+	for {
+		data, err := readRecord(file)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && wanted != nil && !wanted(data) {
+			return nil, nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name(), err)
+		}
+		rec, _, err := decodeNamed(data, name)
+		// A read that overlaps a Save looks like damage, but not twice alike.
+		if (err != nil || rec.Damage != "") && (previous == nil || !bytes.Equal(data, previous)) {
+			previous = data
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name(), err)
+		}
+		return rec, nil
+	}
+}
+
+// ReadAll returns every record that can be read, and an error for each other.
+func (s Store) ReadAll() (records []*Record, unreadable []error, err error) {
+	names, err := s.Names()
+	for _, name := range names {
+		if rec, err := s.Read(name); err != nil {
+			unreadable = append(unreadable, err)
+		} else if rec != nil {
+			records = append(records, rec)
+		}
+	}
+	return records, unreadable, err
+}
+
+const maxSetAside = 64
+
+// SetAside moves a damaged record out of the way, for a person to look at. If
+// it cannot be kept, it is removed.
+func (s Store) SetAside(name Name) error {
+	if os.Rename(s.RecordPath(name), filepath.Join(s.damagedDir(), string(name))) != nil {
+		return ignoreMissing(os.Remove(s.RecordPath(name)))
+	}
+	keepNewest(s.damagedDir(), maxSetAside, maxSetAside)
+	return nil
+}
+
+// SetAsidePaths lists the damaged records that have been set aside.
+func (s Store) SetAsidePaths() ([]string, error) {
+	paths, err := fileNames(s.damagedDir())
+	for i, name := range paths {
+		paths[i] = filepath.Join(s.damagedDir(), name)
+	}
+	return paths, err
+}

@@ -1,0 +1,110 @@
+package pin
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// An Answer is the outcome of a look that may be inconclusive.
+type Answer int
+
+// The zero Answer is Unknown, so that a look never taken proves nothing.
+const (
+	Unknown Answer = iota
+	Yes
+	No
+)
+
+// FileID identifies a file under any of its names.
+type FileID struct {
+	Device uint64 `json:"device"`
+	Inode  uint64 `json:"inode"`
+}
+
+func fileID(path string) FileID {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return FileID{}
+	}
+	return FileID{stat.Dev, stat.Ino}
+}
+
+func ownNamespace(kind string) uint64 { return fileID("/proc/thread-self/ns/" + kind).Inode }
+
+var namespaceDevice = sync.OnceValue(func() uint64 { return fileID("/proc/thread-self/ns/net").Device })
+
+// BootID returns the kernel's name for this boot, or "" if it cannot be read.
+func BootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+// A View is the place from which a process sees the node. What is missing from
+// one view may be present in another.
+type View struct {
+	PID   uint64 `json:"pidNamespace"`
+	Mount uint64 `json:"mountNamespace"`
+	Net   uint64 `json:"netNamespace"`
+}
+
+// CurrentView returns this process's view.
+var CurrentView = sync.OnceValue(func() View {
+	return View{PID: ownNamespace("pid"), Mount: ownNamespace("mnt"), Net: ownNamespace("net")}
+})
+
+// A Sighting is a namespace as the runtime showed it to us.
+type Sighting struct {
+	Path string `json:"path"`
+	ID   ID     `json:"id,omitzero"`
+	View View   `json:"view"`
+	// Dir is the directory that held Path.
+	Dir FileID `json:"dir,omitzero"`
+}
+
+// Sight notes that path names the namespace id, as seen from here.
+func Sight(path string, id ID) Sighting {
+	return Sighting{Path: path, ID: id, View: CurrentView(), Dir: fileID(filepath.Dir(path))}
+}
+
+// StillNamed answers whether the runtime's path still names the namespace.
+// pinned says that the pin at pinPath holds it.
+func (s Sighting) StillNamed(pinPath string, pinned bool) Answer {
+	if Holds(s.Path, s.ID) {
+		if pinned {
+			return Yes
+		}
+		switch Identify(s.Path) {
+		case s.ID:
+			return Yes
+		case ID{}:
+			return Unknown
+		}
+		return No
+	}
+	var stat unix.Stat_t
+	err := unix.Stat(s.Path, &stat)
+	absent := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOTDIR)
+	here := CurrentView()
+	switch {
+	case err != nil && !absent, here.PID != s.View.PID:
+		return Unknown
+	case strings.HasPrefix(s.Path, "/proc/"):
+		return No
+	case fileID(filepath.Dir(s.Path)) != s.Dir:
+		// The directory was removed, or is hidden from us. Only the runtime's
+		// own mount table can tell which.
+		if here.Mount == s.View.Mount && MountedElsewhere(s.ID, pinPath) == No {
+			return No
+		}
+		return Unknown
+	case !absent && stat.Dev != namespaceDevice() && here.Mount != s.View.Mount:
+		// A plain file is also how a mount looks that never propagated to us.
+		return Unknown
+	}
+	return No
+}

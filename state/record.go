@@ -1,0 +1,170 @@
+package state
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"cni-ledger/state/pin"
+)
+
+// State is how far an attachment has come.
+type State string
+
+// The states, in the order an attachment can pass through them.
+const (
+	Adding   State = "adding"
+	Attached State = "attached"
+	Removing State = "removing"
+	Stuck    State = "stuck"
+)
+
+// States lists every state.
+var States = []State{Adding, Attached, Removing, Stuck}
+
+// Stage is how far one delegate has come.
+type Stage string
+
+// Started and Added owe a DEL.
+const (
+	Pending Stage = "pending"
+	Started Stage = "started"
+	Added   Stage = "added"
+	Deleted Stage = "deleted"
+)
+
+// A Record holds everything needed to undo an attachment.
+type Record struct {
+	Intent
+	Progress
+	// Damage says what was wrong with a file whose intent could still be read.
+	Damage string
+}
+
+// Intent is the part of a record that never changes.
+type Intent struct {
+	Key
+	Created time.Time `json:"created"`
+	BootID  string    `json:"bootID"`
+	Options Options   `json:"options"`
+	// Netns has no ID if there was no namespace that delegates may be given.
+	Netns pin.Sighting `json:"netns"`
+	Pin   string       `json:"pin"`
+	// Within names the attachments whose delegate calls led to this one.
+	Within  []Name   `json:"within,omitempty"`
+	Devices []string `json:"devices,omitempty"`
+	CNIArgs string   `json:"cniArgs,omitempty"`
+	CNIPath string   `json:"cniPath"`
+	Path    string   `json:"path"`
+	Chain   Chain    `json:"chain"`
+}
+
+// Options are the settings that govern an attachment's teardown.
+type Options struct {
+	MaxHold        time.Duration `json:"maxHold"`
+	OrphanGrace    time.Duration `json:"orphanGrace"`
+	StopOnDelError bool          `json:"stopOnDelError"`
+	Reaper         bool          `json:"reaper"`
+}
+
+// An Object is a JSON object whose values are carried but not interpreted.
+type Object map[string]json.RawMessage
+
+// A Chain is the delegates, and what they inherit from the ledger's entry.
+type Chain struct {
+	CNIVersion    string     `json:"cniVersion"`
+	RuntimeConfig Object     `json:"runtimeConfig,omitempty"`
+	Inherited     Object     `json:"inherited,omitempty"`
+	Delegates     []Delegate `json:"delegates"`
+}
+
+// A Delegate is one inner plugin.
+type Delegate struct {
+	Type    string        `json:"type"`
+	Timeout time.Duration `json:"timeout"`
+	// CNIVersion is set if it differs from the chain's.
+	CNIVersion string `json:"cniVersion,omitempty"`
+	// RuntimePath asks for the ADD's netns path on DEL, instead of the pin.
+	RuntimePath bool   `json:"runtimePath,omitempty"`
+	Config      Object `json:"config"`
+}
+
+// Progress is the part of a record that changes.
+type Progress struct {
+	State State `json:"state"`
+	// Steps has one entry for each delegate.
+	Steps []Step `json:"steps"`
+	// Call is the delegate call that has not returned, if there is one.
+	Call *Call `json:"call,omitempty"`
+	// Link is the index of the link that we know under the ifname, or 0.
+	Link int `json:"link,omitempty"`
+	// Alias is another path under which the runtime has shown the namespace.
+	Alias          string    `json:"alias,omitempty"`
+	AbandonedSince time.Time `json:"abandonedSince,omitzero"`
+	RemovingSince  time.Time `json:"removingSince,omitzero"`
+	Cause          string    `json:"cause,omitempty"`
+	Attempts       int       `json:"attempts,omitempty"`
+	NextRetry      time.Time `json:"nextRetry,omitzero"`
+	LastError      string    `json:"lastError,omitempty"`
+	// Result is the latest good result.
+	Result json.RawMessage `json:"-"`
+}
+
+// A Step is one delegate's progress.
+type Step struct {
+	Stage       Stage         `json:"stage"`
+	AddFailed   bool          `json:"addFailed,omitempty"`
+	AddTook     time.Duration `json:"addTook,omitempty"`
+	DelTook     time.Duration `json:"delTook,omitempty"`
+	DelFailures int           `json:"delFailures,omitempty"`
+	Error       string        `json:"error,omitempty"`
+}
+
+// A Call is what finds the processes of a delegate call again.
+type Call struct {
+	Token   string `json:"token"`
+	PID     int    `json:"pid,omitempty"`
+	Session int    `json:"session,omitempty"`
+	Start   uint64 `json:"start,omitempty"`
+}
+
+// NewProgress returns a progress in which all the delegates are at one stage.
+func NewProgress(state State, stage Stage, delegates int) Progress {
+	steps := make([]Step, delegates)
+	for i := range steps {
+		steps[i].Stage = stage
+	}
+	return Progress{State: state, Steps: steps}
+}
+
+// Owed reports whether the delegate still needs a DEL.
+func (s Step) Owed() bool { return s.Stage == Started || s.Stage == Added }
+
+// Owed returns the positions of the delegates that still need a DEL.
+func (p *Progress) Owed() (positions []int) {
+	for i, step := range p.Steps {
+		if step.Owed() {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}
+
+// HoldEnds returns when a failing teardown gives up its pin.
+func (r *Record) HoldEnds() time.Time { return r.RemovingSince.Add(r.Options.MaxHold) }
+
+// Pinned reports whether the pin holds the recorded namespace.
+func (i *Intent) Pinned() bool { return pin.Holds(i.Pin, i.Netns.ID) }
+
+// Pod returns the pod's namespace and name, as far as CNI_ARGS gave them.
+func (i *Intent) Pod() (namespace, name string) {
+	for pair := range strings.SplitSeq(i.CNIArgs, ";") {
+		switch key, value, _ := strings.Cut(pair, "="); key {
+		case "K8S_POD_NAMESPACE":
+			namespace = value
+		case "K8S_POD_NAME":
+			name = value
+		}
+	}
+	return namespace, name
+}

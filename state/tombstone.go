@@ -1,0 +1,73 @@
+package state
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// A Tombstone tells a later DEL why its attachment has no record.
+type Tombstone string
+
+const (
+	// NoTombstone means that the ledger does not remember the attachment.
+	NoTombstone Tombstone = ""
+	// Finished means that nothing is left to undo.
+	Finished Tombstone = "finished"
+	// Occupied means that ADD was refused because the ifname existed.
+	Occupied Tombstone = "occupied"
+)
+
+// Tombstones are spread over 16 directories, so that bounding them costs a DEL
+// one short listing: at most 4,096 in all.
+const (
+	shardLimit = 256
+	shardKeep  = 192
+)
+
+func (s Store) shard(name Name) string {
+	return filepath.Join(s.RunDir, "tombstones", string(name[:1]))
+}
+
+func (s Store) tombstonePath(name Name, kind Tombstone) string {
+	return filepath.Join(s.shard(name), string(name)+"."+string(kind))
+}
+
+// Tombstone returns the attachment's tombstone.
+func (s Store) Tombstone(name Name) Tombstone {
+	for _, kind := range []Tombstone{Occupied, Finished} {
+		if _, err := os.Lstat(s.tombstonePath(name, kind)); err == nil {
+			return kind
+		}
+	}
+	return NoTombstone
+}
+
+// Bury leaves a tombstone. Occupied outranks Finished until Unbury removes it.
+func (s Store) Bury(name Name, kind Tombstone) error {
+	path := s.tombstonePath(name, kind)
+	err := os.WriteFile(path, nil, 0o600)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(s.shard(name), 0o700); err == nil {
+			err = os.WriteFile(path, nil, 0o600)
+		}
+	}
+	keepNewest(s.shard(name), shardLimit, shardKeep)
+	return err
+}
+
+// Unbury removes the attachment's tombstone of that kind, if it has one.
+func (s Store) Unbury(name Name, kind Tombstone) { _ = os.Remove(s.tombstonePath(name, kind)) }
+
+// UnburyNetwork removes the Finished tombstones of a network.
+func (s Store) UnburyNetwork(network string) {
+	for _, digit := range "0123456789abcdef" {
+		names, _ := namesIn(s.shard(Name(digit)), "", "."+string(Finished))
+		for _, name := range names {
+			if name.InNetwork(network) {
+				s.Unbury(name, Finished)
+			}
+		}
+	}
+}
