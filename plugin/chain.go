@@ -1,0 +1,141 @@
+package plugin
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+)
+
+func describe(position int, d state.Delegate) string {
+	return fmt.Sprintf("delegates[%d] (%s)", position, d.Type)
+}
+
+func capabilitiesOf(d state.Delegate) map[string]bool { return keysOf(d.Config).capabilities() }
+
+func ipamOf(d state.Delegate) string { return keysOf(d.Config).child("ipam").text("type") }
+
+func chainVersion(chain *state.Chain) string { return cmp.Or(chain.CNIVersion, "0.1.0") }
+
+func versionOf(chain *state.Chain, d state.Delegate) string {
+	return cmp.Or(d.CNIVersion, chainVersion(chain))
+}
+
+func atLeast(version, least string) bool {
+	known := SpecVersions.SupportedVersions()
+	return slices.Index(known, version) >= slices.Index(known, least)
+}
+
+// callsMultus reports whether the chain hands over to Multus, whose own
+// delegates may be behind a ledger too, with our container ID and ifname.
+func callsMultus(chain *state.Chain) bool {
+	return slices.ContainsFunc(chain.Delegates, func(d state.Delegate) bool { return strings.HasPrefix(d.Type, "multus") })
+}
+
+// configOf returns what libcni would give the delegate in a plain list, short of prevResult.
+func configOf(network string, chain *state.Chain, d state.Delegate) state.Object {
+	config := state.Object{}
+	maps.Copy(config, d.Config)
+	maps.Copy(config, chain.Inherited)
+	config["name"] = quote(network)
+	config["cniVersion"] = quote(cmp.Or(d.CNIVersion, chain.CNIVersion))
+	if own := keysOf(d.Config).child("args"); own.object != nil && chain.Inherited["args"] != nil {
+		config["args"] = mergeArgs(own, keysOf(chain.Inherited).child("args"))
+	}
+	runtimeConfig := state.Object{}
+	for capability, wanted := range capabilitiesOf(d) {
+		if value, given := chain.RuntimeConfig[capability]; wanted && given {
+			runtimeConfig[capability] = value
+		}
+	}
+	if len(runtimeConfig) > 0 {
+		config["runtimeConfig"] = encode(runtimeConfig)
+	}
+	return config
+}
+
+// DelegateConfig returns the config that a record's delegate gets, short of prevResult.
+func DelegateConfig(rec *state.Record, position int) state.Object {
+	return configOf(rec.Network, &rec.Chain, rec.Chain.Delegates[position])
+}
+
+// mergeArgs follows Multus, whose args.cni override a plugin's own, key by key.
+func mergeArgs(own, inherited *keyReader) json.RawMessage {
+	merged, cni := state.Object{}, state.Object{}
+	maps.Copy(merged, inherited.object)
+	maps.Copy(merged, own.object)
+	maps.Copy(cni, own.child("cni").object)
+	maps.Copy(cni, inherited.child("cni").object)
+	if len(cni) > 0 {
+		merged["cni"] = encode(cni)
+	}
+	return encode(merged)
+}
+
+// inVersionOf converts a result in the chain's version for one delegate.
+func inVersionOf(chain *state.Chain, d state.Delegate, result json.RawMessage) (json.RawMessage, error) {
+	if result == nil || versionOf(chain, d) == chainVersion(chain) {
+		return result, nil
+	}
+	return delegate.ConvertResult(result, chainVersion(chain), versionOf(chain, d))
+}
+
+func quote(text string) json.RawMessage {
+	quoted, _ := json.Marshal(text)
+	return quoted
+}
+
+// stream encodes an object without copying or checking its values again: one
+// large value may go to each of 64 delegates. Keys with a nil value are left out.
+func stream(object state.Object) io.Reader {
+	parts, separator := []io.Reader{strings.NewReader("{")}, ""
+	for _, key := range slices.Sorted(maps.Keys(object)) {
+		if object[key] != nil {
+			parts = append(parts, strings.NewReader(separator+string(quote(key))+":"), bytes.NewReader(object[key]))
+			separator = ","
+		}
+	}
+	return io.MultiReader(append(parts, strings.NewReader("}"))...)
+}
+
+func encode(object state.Object) json.RawMessage {
+	data, _ := io.ReadAll(stream(object))
+	return data
+}
+
+// sameChain reports whether two chains would give their delegates the same input.
+func sameChain(a, b *state.Chain) bool {
+	return slices.EqualFunc(a.Delegates, b.Delegates, func(x, y state.Delegate) bool {
+		return maps.EqualFunc(configOf("", a, x), configOf("", b, y), sameJSON)
+	})
+}
+
+func sameJSON(a, b json.RawMessage) bool {
+	decode := func(data []byte) (value any) {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		_ = decoder.Decode(&value)
+		return value
+	}
+	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
+}
+
+// devicesOf lists the device IDs that reach any delegate.
+func devicesOf(chain *state.Chain) (devices []string) {
+	for _, d := range chain.Delegates {
+		devices = append(devices, cmp.Or(keysOf(chain.Inherited).text("deviceID"), keysOf(d.Config).text("deviceID")))
+	}
+	if len(chain.Delegates) > 0 {
+		devices = append(devices, keysOf(chain.RuntimeConfig).text("deviceID"))
+	}
+	slices.Sort(devices)
+	return slices.DeleteFunc(slices.Compact(devices), func(id string) bool { return id == "" })
+}

@@ -1,0 +1,168 @@
+// Package delegate makes one call of one inner plugin.
+//
+// It stands in for libcni's invoke package, which ends only the direct child at
+// a deadline, reads output without limit, waits for every descendant that keeps
+// stdout open, and links an HTTP stack into each pod start.
+package delegate
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+)
+
+// MaxOutput is the most that a delegate may print.
+const MaxOutput = 4 << 20
+
+const (
+	maxStderr = 32 << 10
+	// pipeGrace is how long output may trail a delegate's exit. A helper that
+	// it left running can keep the pipes open for good.
+	pipeGrace = 500 * time.Millisecond
+	// busyRetry is the pause while someone is still writing the binary.
+	busyRetry   = 100 * time.Millisecond
+	busyRetries = 50
+)
+
+var (
+	// ErrNotStarted marks a call whose process never existed.
+	ErrNotStarted = errors.New("could not be started")
+	// ErrStillRunning marks a call whose processes could not be ended.
+	ErrStillRunning = errors.New("its processes are still running")
+
+	errTooMuchOutput = errors.New("printed more than the limit of 4 MiB")
+)
+
+// Find returns the path of the plugin in the first directory of cniPath that has it.
+func Find(plugin, cniPath string) (string, error) {
+	if filepath.Base(plugin) != plugin {
+		return "", fmt.Errorf("%q is not a plugin name", plugin)
+	}
+	for _, dir := range filepath.SplitList(cniPath) {
+		path := filepath.Join(dir, plugin)
+		if info, err := os.Stat(path); dir != "" && err == nil && info.Mode().IsRegular() {
+			return filepath.Abs(path)
+		}
+	}
+	return "", fmt.Errorf("no binary %q in CNI_PATH %q; install it there", plugin, cniPath)
+}
+
+// A Call is one run of a plugin.
+type Call struct {
+	Binary  string
+	Env     []string
+	Stdin   io.Reader
+	Stderr  io.Writer
+	Timeout time.Duration
+	// Token marks the call's processes; see NewToken.
+	Token string
+	// Started, if set, is told how to find the processes once they exist.
+	Started func(Trace)
+}
+
+// Run returns what the plugin printed. If the plugin does not return by itself,
+// Run ends its processes first. A plugin's own error is a *types.Error.
+func (c Call) Run(ctx context.Context) ([]byte, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	timer := time.AfterFunc(c.Timeout, func() { abort(fmt.Errorf("timed out after %s", c.Timeout)) })
+	defer timer.Stop()
+	stdout := &boundedBuffer{limit: MaxOutput, full: func() { abort(errTooMuchOutput) }}
+	stderr := &boundedBuffer{limit: maxStderr, full: func() {}}
+
+	cmd, err := c.start(ctx, stdout, stderr)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotStarted, err)
+	}
+	trace := traceOf(c.Token, cmd.Process.Pid)
+	if c.Started != nil {
+		c.Started(trace)
+	}
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+
+	select {
+	case err = <-exited:
+	case <-ctx.Done():
+		cause, wait := context.Cause(ctx), patience
+		if errors.Is(cause, errTooMuchOutput) {
+			wait = 0
+		}
+		if err := trace.end(wait); err != nil {
+			return nil, fmt.Errorf("%w, and %w", cause, err)
+		}
+		_ = cmd.Process.Kill() // In case /proc hid it from us.
+		if <-exited != nil {
+			return nil, cause
+		}
+	}
+	if errors.Is(context.Cause(ctx), errTooMuchOutput) {
+		return nil, errTooMuchOutput
+	}
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		_, _ = c.Stderr.Write(stderr.data)
+		return stdout.data, nil
+	}
+	return nil, failure(err, stdout.data, stderr.data, trace)
+}
+
+func (c Call) start(ctx context.Context, stdout, stderr io.Writer) (*exec.Cmd, error) {
+	for try := 0; ; try++ {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		cmd := &exec.Cmd{
+			Path: c.Binary, Args: []string{c.Binary}, Env: append(c.Env, markFor(c.Token)),
+			Stdin: c.Stdin, Stdout: stdout, Stderr: stderr,
+			SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+			WaitDelay:   pipeGrace,
+		}
+		if err := cmd.Start(); !errors.Is(err, syscall.ETXTBSY) || try == busyRetries {
+			return cmd, err
+		}
+		time.Sleep(busyRetry)
+	}
+}
+
+// failure explains a bad exit. Without a CNI error on stdout the plugin did
+// not return but crashed, and may have left a child that is about to allocate.
+func failure(exit error, stdout, stderr []byte, trace Trace) error {
+	reported := new(types.Error)
+	if json.Unmarshal(stdout, reported) == nil && (reported.Msg != "" || reported.Code != 0) {
+		return reported
+	}
+	err := fmt.Errorf("ended without a CNI error (%w)", exit)
+	if said := bytes.TrimSpace(stderr); len(said) > 0 {
+		err = fmt.Errorf("%w: %.512s", err, said)
+	}
+	if endErr := trace.End(); endErr != nil {
+		return fmt.Errorf("%w, and %w", err, endErr)
+	}
+	return err
+}
+
+// A boundedBuffer keeps the start of a stream and discards the rest.
+type boundedBuffer struct {
+	data  []byte
+	limit int
+	full  func()
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	room := b.limit - len(b.data)
+	if len(p) > room {
+		b.full()
+	}
+	b.data = append(b.data, p[:min(len(p), room)]...)
+	return len(p), nil
+}

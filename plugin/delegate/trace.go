@@ -1,0 +1,115 @@
+package delegate
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// MarkVariable carries, in the environment, the tokens of the calls that a
+// process belongs to, outermost first. Set but empty, it disowns them all.
+const MarkVariable = "CNI_LEDGER_CALL"
+
+const (
+	// patience is how long a call that is still at work may go on before it is
+	// killed. Plugins are not crash-safe: host-device killed between two moves
+	// loses the device, and bridge killed after deleting its link never finds
+	// its masquerade rules again.
+	patience = 2 * time.Second
+	// A call that is only waiting in this many looks running is killed at once.
+	idleLooks    = 5
+	lookInterval = 20 * time.Millisecond
+	killWait     = 5 * time.Second
+)
+
+// NewToken returns a token for one call on behalf of owner.
+func NewToken(owner string) string { return fmt.Sprintf("%s.%016x", owner, rand.Uint64()) }
+
+// Owners returns the owners of the calls that this process runs within.
+func Owners() (owners []string) {
+	for token := range strings.FieldsSeq(os.Getenv(MarkVariable)) {
+		owner, _, _ := strings.Cut(token, ".")
+		owners = append(owners, owner)
+	}
+	return owners
+}
+
+func markFor(token string) string {
+	return MarkVariable + "=" + strings.TrimSpace(os.Getenv(MarkVariable)+" "+token)
+}
+
+// A Trace finds the processes of a call, even from another process: those that
+// carry its token, those in its process group, and their descendants. A process
+// escapes only if it leaves the group, clears its environment and is orphaned.
+type Trace struct {
+	Token string
+	// The first process, which leads the group. Zero if it was never noted.
+	PID     int
+	Session int
+	Start   uint64
+}
+
+func traceOf(token string, pid int) Trace {
+	leader, _ := readProcess(pid)
+	return Trace{Token: token, PID: leader.pid, Session: leader.session, Start: leader.start}
+}
+
+// End returns once none of the call's processes is left, or with ErrStillRunning.
+func (t Trace) End() error { return t.end(patience) }
+
+func (t Trace) end(patience time.Duration) error {
+	began := time.Now()
+	known := map[int]uint64{}
+	for idle, killing := 0, false; ; time.Sleep(lookInterval) {
+		members, err := t.members(known)
+		if err != nil {
+			return fmt.Errorf("%w, for all we can tell: %w", ErrStillRunning, err)
+		}
+		if len(members) == 0 {
+			// One look can miss a process that forks and exits under it.
+			if members, err = t.members(known); err == nil && len(members) == 0 {
+				return nil
+			}
+			continue
+		}
+		if time.Since(began) > patience+killWait {
+			return fmt.Errorf("%w: PID %d survives SIGKILL", ErrStillRunning, members[0].pid)
+		}
+		if idle++; slices.ContainsFunc(members, process.working) {
+			idle = 0
+		}
+		if killing = killing || idle >= idleLooks || time.Since(began) >= patience; killing {
+			for _, member := range members {
+				_ = syscall.Kill(member.pid, syscall.SIGKILL)
+			}
+		}
+	}
+}
+
+// members lists the call's processes, oldest first. known remembers them by
+// start time, so that one stays a member when its parent dies.
+func (t Trace) members(known map[int]uint64) (members []process, err error) {
+	all, err := processes()
+	groupIsOurs := t.PID != 0 && !slices.ContainsFunc(all, func(p process) bool {
+		return p.pid == t.PID && p.start != t.Start
+	})
+	parents := map[int]bool{}
+	for _, p := range all {
+		start, seen := known[p.pid]
+		related := parents[p.parent] || seen && start == p.start ||
+			groupIsOurs && p.group == t.PID && p.session == t.Session && p.start >= t.Start
+		// A mark has the last word: it spares a reaper that a nested call started.
+		if tokens, marked := p.mark(); marked {
+			related = slices.Contains(tokens, t.Token)
+		}
+		if related {
+			parents[p.pid], known[p.pid] = true, p.start
+			members = append(members, p)
+		}
+	}
+	return members, err
+}

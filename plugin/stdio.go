@@ -1,0 +1,93 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"golang.org/x/sys/unix"
+
+	"cni-ledger/plugin/delegate"
+)
+
+// maxInput admits the DEL of the largest ADD: its config, and its result as
+// prevResult, with room for the runtime's own way of encoding them.
+const maxInput = MaxConfig + delegate.MaxOutput + 1<<20
+
+// boundStdin replaces stdin, which skel would read without limit, by a copy of bounded size.
+func boundStdin() *types.Error {
+	if os.Getenv("CNI_COMMAND") == "VERSION" {
+		return nil
+	}
+	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
+	if err != nil {
+		return types.NewError(types.ErrIOFailure, Type+": buffer stdin: "+err.Error(), "")
+	}
+	buffer := os.NewFile(uintptr(fd), "stdin")
+	size, err := io.Copy(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, maxInput+1))
+	if err != nil {
+		return types.NewError(types.ErrIOFailure, Type+": read stdin: "+err.Error(), "")
+	}
+	if size > maxInput {
+		return types.NewError(types.ErrInvalidNetworkConfig, Type+": "+errConfigTooLarge.Error(), "")
+	}
+	os.Stdin = buffer
+	return nil
+}
+
+// write gives up when ctx ends, for a caller that does not read.
+func write(ctx context.Context, to *os.File, data []byte) error {
+	done := make(chan error, 1)
+	go func() {
+		_, err := to.Write(data)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	// The caller may have the whole text already, and must not be told otherwise.
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(100 * time.Millisecond):
+		return context.Cause(ctx)
+	}
+}
+
+var errUnread = errors.New("the caller does not read it")
+
+func writeBriefly(to *os.File, data []byte) error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), 2*time.Second, errUnread)
+	defer cancel()
+	return write(ctx, to, data)
+}
+
+// heldStderr holds messages until the work is done, so that a full or closed
+// stderr cannot stop it halfway.
+type heldStderr struct {
+	mutex sync.Mutex
+	text  []byte
+}
+
+func (h *heldStderr) Write(p []byte) (int, error) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.text = append(h.text, p...)
+	return len(p), nil
+}
+
+func (h *heldStderr) flush() {
+	if len(h.text) == 0 {
+		return
+	}
+	// Through another descriptor, as a broken pipe on number 2 would kill us.
+	if fd, err := unix.Dup(unix.Stderr); err == nil {
+		_ = writeBriefly(os.NewFile(uintptr(fd), "stderr"), h.text)
+	}
+}

@@ -1,0 +1,117 @@
+package plugin
+
+import (
+	"fmt"
+	"slices"
+
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// A target chooses the CNI_NETNS for each DEL of one teardown. The wrong one
+// does harm, as plugins delete whatever link has the ifname there.
+type target struct {
+	*attachment
+	// first is set until the attachment's first teardown has looked at the link.
+	first bool
+	// chosen is the namespace behind the last answer of netnsFor.
+	chosen  *pin.Namespace
+	own     *pin.Namespace
+	standIn *pin.Namespace
+}
+
+// netnsFor returns, by preference: nothing, if a live pod now has the device;
+// the pin; the runtime's path, if provably the same namespace; a stand-in.
+func (t *target) netnsFor(d state.Delegate) (path string, err error) {
+	if t.deviceHandedOver() {
+		return "", nil
+	}
+	path = t.openOwn()
+	foreign := path != "" && t.linkIsForeign()
+	if path != "" && !foreign {
+		t.chosen = t.own
+	} else {
+		if t.standIn == nil {
+			if t.standIn, err = pin.NewStandIn(); err != nil {
+				return "", err
+			}
+		}
+		t.chosen, path = t.standIn, t.standIn.Path()
+	}
+	if d.RuntimePath && !foreign && t.runtimePathIsHarmless() {
+		return t.rec.Netns.Path, nil
+	}
+	return path, nil
+}
+
+// openOwn opens the attachment's namespace and returns its path, or "" if it is lost.
+func (t *target) openOwn() string {
+	rec := t.rec
+	pinned := rec.Pinned()
+	paths := []string{rec.Pin}
+	if !pinned {
+		if rebooted(rec, false) {
+			return "" // Cookies start again with each boot.
+		}
+		paths = []string{rec.Netns.Path, rec.Alias}
+	}
+	for _, path := range paths {
+		if t.own != nil && pin.Holds(path, t.own.ID) {
+			return path
+		}
+		if netns, err := pin.Open(path); err == nil {
+			if t.own == nil && (pinned && netns.ID == rec.Netns.ID || rec.Netns.ID.Proves(netns.ID)) {
+				t.own = netns
+				return path
+			}
+			netns.Close()
+		}
+	}
+	return ""
+}
+
+// runtimePathIsHarmless reports whether the ADD's path names our namespace or none.
+func (t *target) runtimePathIsHarmless() bool {
+	named := pin.Identify(t.rec.Netns.Path)
+	return t.rec.Netns.Path != "" && (named == pin.ID{} || t.own != nil && named == t.own.ID)
+}
+
+// linkIsForeign reports whether the ifname has passed to another network.
+func (t *target) linkIsForeign() bool {
+	rec := t.rec
+	link, err := t.own.LinkIndex(rec.IfName)
+	if err != nil {
+		return false
+	}
+	// Pods do replace their interface, so the first teardown takes whatever it
+	// finds for its own, as it would without us, unless the ledger knows better.
+	if t.first && (link == 0 || link == rec.Link || !t.claimedByAnother(link)) {
+		rec.Link = link
+	}
+	t.first = false
+	return link != 0 && link != rec.Link
+}
+
+func (t *target) claimedByAnother(link int) bool {
+	rec := t.rec
+	if callsMultus(&rec.Chain) {
+		return false
+	}
+	hint := fmt.Appendf(nil, `"inode":%d`, rec.Netns.ID.Inode)
+	return len(t.others(t.name, hint, func(other *state.Record) bool {
+		nested := slices.Contains(other.Within, t.name) || slices.Contains(rec.Within, other.Name()) || callsMultus(&other.Chain)
+		claims := other.State == state.Attached && other.Link == link || other.State == state.Adding && other.Created.After(rec.Created)
+		return claims && !nested && other.Netns.ID == rec.Netns.ID && other.IfName == rec.IfName && other.Pinned()
+	})) > 0
+}
+
+// hasLink reports whether the chosen namespace has, or may have, the link.
+func (t *target) hasLink() bool {
+	link, err := t.chosen.LinkIndex(t.rec.IfName)
+	return link != 0 || err != nil
+}
+
+func (t *target) close() {
+	t.own.Close()
+	t.standIn.Close()
+}

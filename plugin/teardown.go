@@ -1,0 +1,218 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+const (
+	firstRetry     = 2 * time.Second
+	slowestRetry   = time.Minute
+	slowestOfStuck = 10 * time.Minute
+	maxStuck       = 256
+)
+
+// teardown undoes an attachment from its record. Rollback, DEL, GC, release and
+// the reaper all end here. On success pin and record are gone; otherwise the
+// record says what is still owed, and when to try again.
+func (a *attachment) teardown(ctx context.Context, cause string) error {
+	target := a.beginRemoval(cause)
+	defer target.close()
+
+	err := a.endInterruptedCall()
+	for _, position := range slices.Backward(a.rec.Owed()) {
+		stop := err != nil && a.rec.Options.StopOnDelError && !holdIsOver(a.rec)
+		if stop || a.rec.Call != nil || ctx.Err() != nil {
+			err = cmp.Or(err, context.Cause(ctx))
+			break
+		}
+		err = joinErrors(err, a.undo(ctx, position, target))
+	}
+	if err == nil {
+		a.note()
+		err = a.forget(state.Finished)
+	}
+	if err != nil {
+		a.postpone(err)
+	}
+	return err
+}
+
+func (a *attachment) beginRemoval(cause string) *target {
+	rec := a.rec
+	if rebooted(rec, rec.Pinned()) {
+		rec.Call = nil
+		// Progress is not synced, so any delegate may have run.
+		for i := range rec.Steps {
+			if rec.State == state.Adding && rec.Steps[i].Stage == state.Pending {
+				rec.Steps[i].Stage = state.Started
+			}
+		}
+	}
+	target := &target{attachment: a, first: rec.RemovingSince.IsZero()}
+	if rec.State != state.Stuck {
+		rec.State = state.Removing
+	}
+	// A clock that was set back must not extend the hold.
+	if now := time.Now().UTC(); target.first || rec.RemovingSince.After(now) {
+		rec.RemovingSince = now
+	}
+	rec.Cause = cmp.Or(rec.Cause, state.ErrorText(errors.New(cause)))
+	rec.Attempts++
+	rec.NextRetry = time.Time{} // If we are killed, it is due at once.
+	return target
+}
+
+// endInterruptedCall keeps a process of a killed operation from allocating after the cleanup.
+func (a *attachment) endInterruptedCall() error {
+	if a.rec.Call == nil {
+		return nil
+	}
+	if err := delegate.Trace(*a.rec.Call).End(); err != nil {
+		return fmt.Errorf("an interrupted delegate call: %w", err)
+	}
+	a.rec.Call = nil
+	return nil
+}
+
+// undo gets one delegate's DEL done, and notes how that went.
+func (a *attachment) undo(ctx context.Context, position int, target *target) error {
+	step := &a.rec.Steps[position]
+	began := time.Now()
+	err := a.deleteWithFallback(ctx, position, target)
+	step.DelTook = time.Since(began)
+	if err != nil {
+		step.DelFailures++
+		step.Error = state.ErrorText(err)
+		a.store.Count(state.Counters{FailedDELs: 1})
+		return fmt.Errorf("%s failed DEL: %w", describe(position, a.rec.Chain.Delegates[position]), err)
+	}
+	step.Stage = state.Deleted
+	return nil
+}
+
+func (a *attachment) deleteWithFallback(ctx context.Context, position int, target *target) error {
+	d := a.rec.Chain.Delegates[position]
+	del := func(plugin, netns string) error {
+		// A result that does not convert is no reason to keep the address.
+		previous, _ := inVersionOf(&a.rec.Chain, d, a.rec.Result)
+		_, err := a.invoke(ctx, call{verb: "DEL", position: position, plugin: plugin, netns: netns, extra: state.Object{"prevResult": previous}})
+		return err
+	}
+
+	netns, failure := target.netnsFor(d)
+	if failure == nil && netns != "" {
+		// Some plugins fail for good once their link is gone, so then they get
+		// a second call, with no namespace to look in.
+		failure = del("", netns)
+		if failure == nil || a.rec.Call != nil || errors.Is(failure, delegate.ErrNotStarted) || target.hasLink() {
+			return failure
+		}
+	}
+	if netns == "" && failure != nil {
+		return failure
+	}
+	err := del("", "")
+	// With no namespace, some report success without asking their IPAM. And
+	// one that fails both ADD and DEL would drain its pool, attempt by attempt.
+	neverWorked := a.rec.Steps[position].AddFailed && !a.rec.Options.StopOnDelError && a.rec.Call == nil
+	if ipam := ipamOf(d); ipam != "" && (err == nil || neverWorked) {
+		if ipamErr := del(ipam, ""); err == nil && ipamErr != nil {
+			return joinErrors(failure, fmt.Errorf("its IPAM plugin %s: %w", ipam, ipamErr))
+		}
+	}
+	if err != nil {
+		return cmp.Or(failure, err)
+	}
+	return nil
+}
+
+// forget removes pin and record. The pin goes first, as only a record leads to
+// it; the tombstone comes before the record goes, so that a DEL finds one of them.
+func (a *attachment) forget(tombstone state.Tombstone) error {
+	if err := pin.Remove(a.rec.Pin); err != nil {
+		return err
+	}
+	if tombstone != state.NoTombstone {
+		_ = a.store.Bury(a.name, tombstone)
+	}
+	a.store.Unbury(a.name, state.Occupied)
+	if a.file != nil {
+		if err := a.file.Remove(); err != nil {
+			return err
+		}
+	}
+	a.closeRecord()
+	return nil
+}
+
+// abandon forgets an attachment that still owes a DEL, and logs what may have leaked.
+func (a *attachment) abandon(reason string) error {
+	rec := a.rec
+	if err := a.forget(state.Finished); err != nil {
+		return err
+	}
+	var owed []string
+	for _, position := range rec.Owed() {
+		owed = append(owed, describe(position, rec.Chain.Delegates[position]))
+	}
+	a.warn(rec.Key, fmt.Sprintf("dropped the %s record of %s because %s; DEL never succeeded for %v", rec.State, rec.Key, reason, owed))
+	return nil
+}
+
+func holdIsOver(rec *state.Record) bool {
+	return rec.State == state.Stuck || !time.Now().Before(rec.HoldEnds())
+}
+
+// postpone schedules the next attempt, and ends the hold when maxHold has run out.
+func (a *attachment) postpone(failure error) {
+	rec := a.rec
+	rec.LastError = state.ErrorText(failure)
+	now := time.Now().UTC()
+	delay := firstRetry << min(rec.Attempts-1, 10)
+	if !holdIsOver(rec) {
+		rec.NextRetry = now.Add(min(delay, slowestRetry, time.Until(rec.HoldEnds())))
+		a.note()
+		return
+	}
+	wasStuck := rec.State == state.Stuck
+	rec.State, rec.NextRetry = state.Stuck, now.Add(min(delay, slowestOfStuck))
+	a.note()
+	if rec.Call == nil {
+		_ = pin.Remove(rec.Pin) // The next attempt tries again.
+	}
+	if !wasStuck {
+		a.warn(rec.Key, fmt.Sprintf("%s is stuck after %s: %s", rec.Key, rec.Options.MaxHold, rec.LastError))
+		a.boundStuck()
+	}
+}
+
+// boundStuck drops the oldest stuck records past the limit.
+func (a *attachment) boundStuck() {
+	stuck := a.others(a.name, []byte(`"state":"stuck"`), func(other *state.Record) bool { return other.State == state.Stuck })
+	slices.SortFunc(stuck, func(x, y *state.Record) int { return x.RemovingSince.Compare(y.RemovingSince) })
+	for _, rec := range stuck[:max(0, len(stuck)+1-maxStuck)] {
+		if old, err := a.take(noWait, rec.Name()); err == nil {
+			if old.rec != nil && old.rec.State == state.Stuck {
+				_ = old.abandon(fmt.Sprintf("more than %d are stuck", maxStuck))
+			}
+			old.release()
+		}
+	}
+}
+
+// joinErrors is errors.Join on one line, as runtimes put errors into log lines and events.
+func joinErrors(first, second error) error {
+	if first == nil || second == nil {
+		return cmp.Or(first, second)
+	}
+	return fmt.Errorf("%w; %w", first, second)
+}
