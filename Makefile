@@ -1,0 +1,109 @@
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//' | grep . || echo 0.1.0)
+COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)
+PREFIX  ?= /usr/local
+
+PLUGINS_VERSION    := v1.10.0
+CNITOOL_VERSION    := v1.3.1
+CONTAINERD_VERSION := v2.4.3
+NFPM_VERSION       := v2.48.0
+LINT_VERSION       := 2.12.2
+
+# A tool's directory carries its version, so that changing one rebuilds it.
+PLUGINS    := bin/tools/plugins-$(PLUGINS_VERSION)
+CNITOOL    := bin/tools/cnitool-$(CNITOOL_VERSION)
+CONTAINERD := bin/tools/containerd-$(CONTAINERD_VERSION)
+NFPM       := bin/tools/nfpm-$(NFPM_VERSION)
+LINT       := bin/tools/golangci-lint-$(LINT_VERSION)
+
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+export PATH := $(PATH):/usr/sbin:/sbin
+export VERSION
+export PLUGINS_DIR := $(CURDIR)/$(PLUGINS)
+export CNITOOL_BIN := $(CURDIR)/$(CNITOOL)/cnitool
+export CONTAINERD_DIR := $(CURDIR)/$(CONTAINERD)
+export NFPM_BIN := $(CURDIR)/$(NFPM)/nfpm
+export LEDGER_LDFLAGS := -s -w -X cni-ledger/cli.version=$(VERSION) -X cni-ledger/cli.commit=$(COMMIT)
+
+MODULES := . conformance packaging/image
+CONFORMANCE := go test -C conformance -count=1
+
+.PHONY: build install demo test unit conformance harness matrix soak bench fuzz lint dist clean
+
+build:
+	go build -ldflags '$(LEDGER_LDFLAGS)' -o bin/cni-ledger .
+
+install: build
+	install -D -m 0755 bin/cni-ledger '$(DESTDIR)$(PREFIX)/bin/cni-ledger'
+
+demo: build $(PLUGINS) $(CNITOOL)
+	@scripts/need unshare ip iptables
+	@examples/demo.sh bin/cni-ledger $(PLUGINS) $(CNITOOL)/cnitool
+
+test: unit conformance
+
+unit:
+	go test ./...
+
+# Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
+conformance: harness $(CONTAINERD) $(NFPM)
+	@scripts/need runc busybox-static dpkg-deb git /usr/lib/cni/bridge
+	$(CONFORMANCE) -timeout 20m -parallel 6 $(ARGS)
+
+harness: build $(PLUGINS) $(CNITOOL)
+	@scripts/need unshare ip iptables
+	go build -C conformance -o ../bin/tools/shim ./shim
+
+matrix: harness $(CONTAINERD)
+	@scripts/need runc busybox-static
+	$(CONFORMANCE) -timeout 20m -parallel 6 -run '^TestMatrix$$' -matrix
+
+soak: harness
+	$(CONFORMANCE) -timeout 3h -run '^TestSoak$$' -v -lifecycles 10000 $(ARGS)
+
+bench: harness
+	go build -C conformance -o ../bin/tools/noop ./noop
+	$(CONFORMANCE) -timeout 1h -run '^TestBench' -parallel 1 -bench-report $(ARGS)
+
+fuzz:
+	go test ./plugin -run '^$$' -fuzz FuzzParseConfig -fuzztime 1m
+	go test ./plugin/delegate -run '^$$' -fuzz FuzzConvertResult -fuzztime 1m
+	go test ./state -run '^$$' -fuzz FuzzDecodeRecord -fuzztime 1m
+	go test ./cli/conflist -run '^$$' -fuzz FuzzWrap -fuzztime 1m
+
+lint: $(LINT)
+	set -e; for module in $(MODULES); do \
+		go vet -C $$module ./...; \
+		(cd $$module && '$(CURDIR)/$(LINT)/golangci-lint' run --config '$(CURDIR)/.golangci.yml' ./...); \
+	done
+
+dist: $(NFPM)
+	packaging/dist.sh dist
+
+clean:
+	rm -rf bin dist
+
+# go-install builds into a draft directory, so that an interrupted build is not taken for a tool.
+go-install = GOBIN='$(CURDIR)/$@.draft' go install $(1) && mv $@.draft $@
+
+$(PLUGINS):
+	$(call go-install,$(patsubst %,github.com/containernetworking/plugins/plugins/%@$(PLUGINS_VERSION), \
+		main/bridge main/host-device main/loopback main/macvlan main/ptp ipam/dhcp ipam/host-local ipam/static \
+		meta/bandwidth meta/firewall meta/portmap meta/sbr meta/tuning))
+
+$(CNITOOL):
+	$(call go-install,github.com/containernetworking/cni/cnitool@$(CNITOOL_VERSION))
+
+CONTAINERD_TAGS := no_btrfs,no_devmapper,no_zfs
+$(CONTAINERD):
+	$(call go-install,-ldflags '-s -w' -tags $(CONTAINERD_TAGS) \
+		$(patsubst %,github.com/containerd/containerd/v2/cmd/%@$(CONTAINERD_VERSION),containerd containerd-shim-runc-v2 ctr))
+
+$(NFPM):
+	$(call go-install,-ldflags '-s -w' github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION))
+
+# conda-forge's build saves minutes of compiling where micromamba is at hand.
+$(LINT):
+	if command -v micromamba >/dev/null && micromamba create -q -y -p '$(CURDIR)/$@.env' -c conda-forge golangci-lint=$(LINT_VERSION); \
+	then ln -s $(notdir $@).env/bin $@; \
+	else $(call go-install,github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)); fi

@@ -1,0 +1,160 @@
+// Package cli implements the operator's commands.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"cni-ledger/plugin"
+	"cni-ledger/state"
+)
+
+type command struct {
+	name string
+	// operand names the one argument that the command takes, if any.
+	operand string
+	summary string
+	// define adds the command's flags and returns its body.
+	define func(*pflag.FlagSet) func(*session) error
+}
+
+func commands() []command {
+	return []command{
+		{"list", "", "List the attachments", defineList},
+		{"show", "ID", "Explain an attachment, by container-ID prefix or pod name", defineShow},
+		{"gc", "", "Tear down what is dead, and say why", defineGC},
+		{"release", "ID", "Tear an attachment down now, by container-ID prefix or pod name", defineRelease},
+		{"wrap", "FILE", "Put the chain of a .conf, .conflist or NetworkAttachmentDefinition behind the ledger", defineWrap},
+		{"unwrap", "FILE", "Take a chain out from behind the ledger", defineUnwrap},
+		{"install", "", "Place the binary and wrap the node's network", defineInstall},
+		{"uninstall", "", "Unwrap the node's networks, leaving running pods running", defineUninstall},
+		{"doctor", "", "Check the node and its configs", defineDoctor},
+		{"metrics", "", "Print Prometheus metrics", defineMetrics},
+		{"version", "", "Print the version", defineVersion},
+		{"reaper", "", "Watch the ledger until it is empty (the plugin starts this by itself)", defineReaper},
+	}
+}
+
+// A session is one run of one command.
+type session struct {
+	store          state.Store
+	flags          *pflag.FlagSet
+	operand        string
+	stdout, stderr io.Writer
+}
+
+func (s *session) ledger() *plugin.Ledger {
+	return plugin.NewLedger(s.store, printableWriter{s.stderr})
+}
+
+// A usageError ends a command with exit status 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs a command line and returns the exit status.
+func Main(args []string, stdout, stderr io.Writer) int {
+	out := &checkedWriter{to: stdout}
+	err := run(args, out, stderr)
+	if err == nil {
+		err = out.err
+	}
+	if err == nil {
+		return 0
+	}
+	reportError(stderr, err)
+	if _, wrongUsage := errors.AsType[usageError](err); wrongUsage {
+		return 2
+	}
+	return 1
+}
+
+func reportError(stderr io.Writer, err error) {
+	if joined, several := err.(interface{ Unwrap() []error }); several && err.Error() == errors.Join(joined.Unwrap()...).Error() {
+		for _, one := range joined.Unwrap() {
+			reportError(stderr, one)
+		}
+		return
+	}
+	say(stderr, "%s: %v", plugin.Type, err)
+}
+
+func run(args []string, stdout, stderr io.Writer) error {
+	args = commandFirst(args)
+	switch {
+	case len(args) == 0:
+		printOverview(stderr)
+		return usagef("no command given, and CNI_COMMAND is not set")
+	case args[0] == "help" && len(args) > 1:
+		args = []string{args[1], "--help"}
+	case slices.Contains([]string{"help", "--help", "-h"}, args[0]):
+		printOverview(stdout)
+		return nil
+	case args[0] == "--version":
+		args[0] = "version"
+	}
+	index := slices.IndexFunc(commands(), func(c command) bool { return c.name == args[0] })
+	if index < 0 {
+		return usagef("unknown command %q; see `%s --help`", args[0], plugin.Type)
+	}
+	return commands()[index].run(args[1:], stdout, stderr)
+}
+
+// commandFirst lets the flags that all commands share stand before the command.
+func commandFirst(args []string) []string {
+	for i := 0; i < len(args); i++ {
+		switch name, _, hasValue := strings.Cut(args[i], "="); {
+		case name != "--data-dir" && name != "--run-dir":
+			return slices.Concat(args[i:i+1], args[:i], args[i+1:])
+		case !hasValue:
+			i++
+		}
+	}
+	return nil
+}
+
+func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
+	flags := pflag.NewFlagSet(c.name, pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.SetOutput(io.Discard)
+	body := c.define(flags)
+	dataDir := flags.String("data-dir", state.DefaultDataDir, "the ledger's dataDir")
+	runDir := flags.String("run-dir", state.DefaultRunDir, "the ledger's runDir")
+	help := flags.BoolP("help", "h", false, "print this help")
+
+	synopsis := strings.TrimSpace(plugin.Type + " " + c.name + " [flags] " + c.operand)
+	switch err := flags.Parse(args); {
+	case err != nil:
+		return usagef("%v; see `%s %s --help`", err, plugin.Type, c.name)
+	case *help:
+		_, _ = fmt.Fprintf(stdout, "%s.\n\nUsage:\n  %s\n\nFlags:\n%s", c.summary, synopsis, flags.FlagUsages())
+		return nil
+	case flags.NArg() != len(strings.Fields(c.operand)) || c.operand != "" && flags.Arg(0) == "":
+		return usagef("usage: %s", synopsis)
+	case *dataDir == "" || *runDir == "":
+		return usagef("--data-dir and --run-dir must not be empty")
+	}
+	s := &session{flags: flags, operand: flags.Arg(0), stdout: stdout, stderr: stderr}
+	if s.store.DataDir, err = filepath.Abs(*dataDir); err != nil {
+		return err
+	}
+	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
+		return err
+	}
+	return body(s)
+}
+
+func printOverview(out io.Writer) {
+	_, _ = fmt.Fprintf(out, "%s runs CNI plugins as a transaction. These commands inspect and repair its ledger.\n\n"+
+		"Usage:\n  %[1]s COMMAND [flags]\n\nCommands:\n", plugin.Type)
+	for _, c := range commands() {
+		say(out, "  %-10s %s", c.name, c.summary)
+	}
+	_, _ = fmt.Fprintf(out, "\nEvery command takes --help, --data-dir and --run-dir.\n")
+}

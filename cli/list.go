@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+)
+
+// A summary is an attachment in the JSON of list. Scripts rely on its field names.
+type summary struct {
+	state.Key
+	State        state.State `json:"state"`
+	Pod          string      `json:"pod"`
+	PodNamespace string      `json:"podNamespace"`
+	Addresses    []string    `json:"addresses"`
+	Netns        string      `json:"netns"`
+	Pinned       bool        `json:"pinned"`
+	Created      time.Time   `json:"created"`
+}
+
+func summarize(rec *state.Record) summary {
+	row := summary{Key: rec.Key, State: rec.State, Addresses: []string{}, Netns: rec.Netns.Path, Pinned: rec.Pinned(), Created: rec.Created}
+	row.PodNamespace, row.Pod = rec.Pod()
+	if result, err := delegate.DecodeResult(rec.Result); err == nil {
+		for _, ip := range result.IPs {
+			row.Addresses = append(row.Addresses, ip.Address.String())
+		}
+	}
+	return row
+}
+
+func defineList(flags *pflag.FlagSet) func(*session) error {
+	wantsJSON := defineFormat(flags)
+	quiet := flags.BoolP("quiet", "q", false, "print only container IDs")
+	whole := flags.Bool("no-trunc", false, "print whole container IDs")
+	only := flags.String("state", "", "only attachments in this state: adding, attached, removing or stuck")
+	narrow := defineSelector(flags)
+	return func(s *session) error {
+		asJSON, err := wantsJSON()
+		if err != nil {
+			return err
+		}
+		if *only != "" && !slices.Contains(state.States, state.State(*only)) {
+			return usagef("--state must be one of %v, not %q", state.States, *only)
+		}
+		records, err := s.records()
+		if err != nil {
+			return err
+		}
+		records = slices.DeleteFunc(records, func(rec *state.Record) bool {
+			return narrow.rejects(rec) || *only != "" && rec.State != state.State(*only)
+		})
+		switch {
+		case *quiet:
+			printIDs(s, records)
+			return nil
+		case asJSON:
+			rows := []summary{}
+			for _, rec := range records {
+				rows = append(rows, summarize(rec))
+			}
+			return printJSON(s.stdout, rows)
+		}
+		return printList(s, records, *whole)
+	}
+}
+
+func printIDs(s *session, records []*state.Record) {
+	printed := map[string]bool{}
+	for _, rec := range records {
+		if !printed[rec.ContainerID] {
+			printed[rec.ContainerID] = true
+			say(s.stdout, "%s", rec.ContainerID)
+		}
+	}
+}
+
+func printList(s *session, records []*state.Record, wholeIDs bool) error {
+	rows := newTable(s.stdout)
+	rows.row("CONTAINER", "POD", "NETWORK", "IFNAME", "ADDRESSES", "STATE", "PIN", "AGE")
+	for _, rec := range records {
+		row, id, pin := summarize(rec), rec.ContainerID, "none"
+		if !wholeIDs {
+			id = shortID(id)
+		}
+		if row.Pinned {
+			pin = "held"
+		}
+		rows.row(id, podOf(rec), rec.Network, rec.IfName, strings.Join(row.Addresses, ","), string(rec.State), pin, roughly(time.Since(rec.Created)))
+	}
+	return rows.Flush()
+}

@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/spf13/pflag"
+
+	"cni-ledger/plugin"
+)
+
+// say prints one line, whatever characters its arguments contain.
+func say(out io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintln(out, plugin.Printable(fmt.Sprintf(format, args...)))
+}
+
+// A printableWriter passes on what delegates print, line by line, made safe.
+type printableWriter struct{ to io.Writer }
+
+func (w printableWriter) Write(text []byte) (int, error) {
+	for line := range strings.Lines(string(text)) {
+		say(w.to, "%s", strings.TrimSuffix(line, "\n"))
+	}
+	return len(text), nil
+}
+
+// A checkedWriter remembers a failed write, so that lost output fails the command.
+type checkedWriter struct {
+	to  io.Writer
+	err error
+}
+
+func (w *checkedWriter) Write(data []byte) (int, error) {
+	n, err := w.to.Write(data)
+	if w.err == nil {
+		w.err = err
+	}
+	return n, err
+}
+
+type table struct{ *tabwriter.Writer }
+
+func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 8, 3, ' ', 0)} }
+
+func (t table) row(cells ...string) {
+	for i, cell := range cells {
+		if cells[i] = plugin.Printable(cell); cell == "" {
+			cells[i] = "-"
+		}
+	}
+	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
+}
+
+// printJSON also escapes the unprintable characters that JSON allows as they are.
+func printJSON[T any](out io.Writer, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	var safe strings.Builder
+	for _, r := range string(data) {
+		if unicode.IsPrint(r) || r == '\n' {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Fprintln(out, safe.String())
+	return err
+}
+
+// defineFormat adds -o, and returns a function that says whether it chose JSON.
+func defineFormat(flags *pflag.FlagSet) func() (bool, error) {
+	format := flags.StringP("output", "o", "table", "output format: table or json")
+	return func() (bool, error) {
+		if *format != "table" && *format != "json" {
+			return false, usagef("-o must be table or json, not %q", *format)
+		}
+		return *format == "json", nil
+	}
+}
+
+func shortID(id string) string { return id[:min(len(id), 13)] }
+
+func roughly(d time.Duration) string {
+	switch d = max(d, 0); {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	}
+	return fmt.Sprintf("%dd", d/(24*time.Hour))
+}
+
+// shellWord quotes a word for a command that we suggest.
+func shellWord(word string) string {
+	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_./-") == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"cni-ledger/plugin"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+func defineGC(flags *pflag.FlagSet) func(*session) error {
+	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
+	grace := flags.Duration("grace", 0, "how long a namespace must have been abandoned (default: each record's orphanGrace)")
+	return func(s *session) error {
+		policy := plugin.Policy{DryRun: *dryRun}
+		if *grace < 0 {
+			return usagef("--grace must not be negative")
+		}
+		if flags.Changed("grace") {
+			policy.Grace = grace
+		}
+		outcomes, failures := s.ledger().Sweep(context.Background(), policy)
+		if len(outcomes) == 0 && failures == nil {
+			say(s.stdout, "The ledger is empty.")
+			return nil
+		}
+		rows := newTable(s.stdout)
+		rows.row("CONTAINER", "POD", "NETWORK", "IFNAME", "VERDICT", "ACTION", "REASON")
+		for _, outcome := range outcomes {
+			rec, subject := outcome.Record, string(outcome.Name)
+			if rec == nil {
+				rec = new(state.Record)
+			} else {
+				subject = rec.Key.String()
+			}
+			rows.row(shortID(rec.ContainerID), podOf(rec), rec.Network, rec.IfName,
+				string(outcome.Verdict.Fate), describeAction(outcome, *dryRun), outcome.Verdict.Reason)
+			if outcome.Err != nil {
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", subject, outcome.Err))
+			}
+		}
+		return errors.Join(failures, rows.Flush())
+	}
+}
+
+func describeAction(outcome plugin.Outcome, dryRun bool) string {
+	switch {
+	case outcome.Action == plugin.Wait:
+		return "wait " + roughly(time.Until(outcome.Until).Round(time.Second))
+	case outcome.Action == plugin.Keep:
+		return string(outcome.Action)
+	case dryRun:
+		return "would " + string(outcome.Action)
+	case outcome.Err != nil:
+		return "failed to " + string(outcome.Action)
+	}
+	return map[plugin.Action]string{plugin.TearDown: "torn down", plugin.Unpin: "unpinned", plugin.SetAside: "set aside"}[outcome.Action]
+}
+
+func defineRelease(flags *pflag.FlagSet) func(*session) error {
+	live := flags.Bool("live", false, "release it even if its pod may be running, which cuts that pod off")
+	force := flags.Bool("force", false, "as --live, and drop pin and record even if a DEL fails")
+	all := flags.Bool("all", false, "release every attachment that matches")
+	narrow := defineSelector(flags)
+	return func(s *session) error {
+		records, err := s.find(narrow)
+		if err != nil {
+			return err
+		}
+		if !*all && s.ambiguous(records) {
+			var matches []string
+			for _, rec := range records {
+				matches = append(matches, rec.Key.String())
+			}
+			return fmt.Errorf("%q is ambiguous: it matches %s. Give more of the ID, --network or --ifname, or --all",
+				s.operand, strings.Join(matches, ", "))
+		}
+		var failures error
+		for _, rec := range records {
+			switch err := s.ledger().Release(context.Background(), rec.Key, plugin.ReleaseOptions{Live: *live || *force, Force: *force}); {
+			case err == nil:
+				say(s.stdout, "released %s", rec.Key)
+			case errors.Is(err, plugin.ErrAlive):
+				failures = errors.Join(failures, fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off", rec.Key, err))
+			default:
+				failures = errors.Join(failures, fmt.Errorf("release %s: %w", rec.Key, err))
+			}
+		}
+		return failures
+	}
+}
+
+// ambiguous lets one ID stand for several attachments only if they belong to
+// one container and none is alive: --force aimed at a stuck interface must not
+// hit a working one.
+func (s *session) ambiguous(records []*state.Record) bool {
+	var census pin.Census
+	return len(records) > 1 && slices.ContainsFunc(records, func(rec *state.Record) bool {
+		return rec.ContainerID != records[0].ContainerID ||
+			rec.RemovingSince.IsZero() && !slices.Contains([]plugin.Fate{plugin.Dead, plugin.Abandoned}, s.ledger().Judge(rec, &census).Fate)
+	})
+}
+
+func defineReaper(flags *pflag.FlagSet) func(*session) error {
+	grace := flags.Duration("grace", plugin.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
+	return func(s *session) error { return s.ledger().RunReaper(*grace) }
+}

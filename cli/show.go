@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"cni-ledger/plugin"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// A detail is an attachment in the JSON of show. Scripts rely on its field names.
+type detail struct {
+	summary
+	Verdict       plugin.Fate      `json:"verdict"`
+	Reason        string           `json:"reason"`
+	Pin           string           `json:"pin"`
+	Links         []string         `json:"links"`
+	Cause         string           `json:"cause,omitempty"`
+	Attempts      int              `json:"attempts"`
+	LastError     string           `json:"lastError,omitempty"`
+	RemovingSince time.Time        `json:"removingSince,omitzero"`
+	NextRetry     time.Time        `json:"nextRetry,omitzero"`
+	Delegates     []delegateDetail `json:"delegates"`
+}
+
+type delegateDetail struct {
+	Type        string       `json:"type"`
+	Stage       state.Stage  `json:"stage"`
+	AddSeconds  float64      `json:"addSeconds"`
+	DelSeconds  float64      `json:"delSeconds"`
+	DelFailures int          `json:"delFailures"`
+	Error       string       `json:"error,omitempty"`
+	Config      state.Object `json:"config,omitempty"`
+}
+
+func defineShow(flags *pflag.FlagSet) func(*session) error {
+	wantsJSON := defineFormat(flags)
+	withConfig := flags.Bool("config", false, "include each delegate's config, which may hold secrets")
+	narrow := defineSelector(flags)
+	return func(s *session) error {
+		asJSON, err := wantsJSON()
+		if err != nil {
+			return err
+		}
+		records, err := s.find(narrow)
+		if err != nil {
+			return err
+		}
+		var details []detail
+		for i, rec := range records {
+			details = append(details, s.detailOf(rec, *withConfig))
+			if asJSON {
+				continue
+			}
+			if i > 0 {
+				say(s.stdout, "")
+			}
+			if err := s.printDetail(rec, details[i]); err != nil {
+				return err
+			}
+		}
+		if asJSON {
+			return printJSON(s.stdout, details)
+		}
+		return nil
+	}
+}
+
+func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
+	verdict := s.ledger().Judge(rec, new(pin.Census))
+	d := detail{
+		summary: summarize(rec), Verdict: verdict.Fate, Reason: verdict.Reason, Pin: rec.Pin, Links: []string{},
+		Cause: rec.Cause, Attempts: rec.Attempts, LastError: rec.LastError, RemovingSince: rec.RemovingSince, NextRetry: rec.NextRetry,
+	}
+	if netns, err := pin.Open(rec.Pin); err == nil {
+		links, _ := netns.Links()
+		d.Links = append(d.Links, links...)
+		netns.Close()
+	}
+	for i, step := range rec.Steps {
+		inner := delegateDetail{
+			Type: rec.Chain.Delegates[i].Type, Stage: step.Stage, Error: step.Error,
+			AddSeconds: step.AddTook.Seconds(), DelSeconds: step.DelTook.Seconds(), DelFailures: step.DelFailures,
+		}
+		if withConfig {
+			inner.Config = plugin.DelegateConfig(rec, i)
+		}
+		d.Delegates = append(d.Delegates, inner)
+	}
+	return d
+}
+
+func (s *session) printDetail(rec *state.Record, d detail) error {
+	facts := newTable(s.stdout)
+	facts.row("Container:", rec.ContainerID)
+	facts.row("Pod:", podOf(rec))
+	facts.row("Network:", rec.Network)
+	facts.row("Interface:", strings.TrimSpace(rec.IfName+" "+strings.Join(d.Addresses, " ")))
+	facts.row("State:", fmt.Sprintf("%s (added %s ago)", rec.State, roughly(time.Since(rec.Created))))
+	facts.row("Verdict:", fmt.Sprintf("%s: %s", d.Verdict, d.Reason))
+	facts.row("Netns:", rec.Netns.Path)
+	if d.Pinned {
+		facts.row("Pin:", rec.Pin)
+		facts.row("Links in pin:", strings.Join(d.Links, ", "))
+	} else {
+		facts.row("Pin:", "none")
+	}
+	if !rec.RemovingSince.IsZero() {
+		facts.row("Teardown:", fmt.Sprintf("began %s ago: %s", roughly(time.Since(rec.RemovingSince)), rec.Cause))
+		facts.row("Attempts:", strconv.Itoa(rec.Attempts))
+		facts.row("Next retry:", s.nextRetry(rec, d.Verdict))
+		if rec.State == state.Removing {
+			facts.row("Hold ends:", "in "+roughly(time.Until(rec.HoldEnds())))
+		}
+		facts.row("Last error:", rec.LastError)
+	}
+	_ = facts.Flush()
+
+	say(s.stdout, "")
+	steps := newTable(s.stdout)
+	steps.row("DELEGATE", "STAGE", "ADD", "DEL", "FAILED DELS", "LAST ERROR")
+	for i, step := range rec.Steps {
+		steps.row(d.Delegates[i].Type, string(step.Stage), took(step.AddTook), took(step.DelTook), strconv.Itoa(step.DelFailures), step.Error)
+	}
+	_ = steps.Flush()
+
+	for i, inner := range d.Delegates {
+		if inner.Config != nil {
+			say(s.stdout, "")
+			say(s.stdout, "Config of delegates[%d]:", i)
+			if err := printJSON(s.stdout, inner.Config); err != nil {
+				return err
+			}
+		}
+	}
+	if d.Verdict == plugin.Dead || d.Verdict == plugin.Abandoned || !rec.RemovingSince.IsZero() {
+		this := []string{"--network", rec.Network, "--ifname", rec.IfName, rec.ContainerID}
+		say(s.stdout, "")
+		say(s.stdout, "To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
+		say(s.stdout, "To give it up: %s", s.suggest(append([]string{"release", "--force"}, this...)...))
+	}
+	return nil
+}
+
+func (s *session) nextRetry(rec *state.Record, verdict plugin.Fate) string {
+	switch {
+	case verdict == plugin.InFlight:
+		return "running now"
+	case !s.store.ReaperRuns():
+		return fmt.Sprintf("at the next DEL or `%s`; no reaper is running", s.suggest("gc"))
+	}
+	return "in " + roughly(time.Until(cmp.Or(rec.NextRetry, time.Now())))
+}
+
+func took(d time.Duration) string {
+	if d == 0 {
+		return ""
+	}
+	return d.Round(time.Millisecond).String()
+}
