@@ -70,6 +70,9 @@ func (l *Ledger) take(ctx context.Context, name state.Name) (*attachment, error)
 	if errors.Is(a.unlocked, lock.ErrBusy) {
 		return nil, a.unlocked
 	}
+	if a.lock != nil {
+		l.store.RemoveDraft(name)
+	}
 	err := lock.Retry(ctx, func() (err error) {
 		a.file, a.rec, err = l.store.Open(name)
 		return err

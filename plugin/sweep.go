@@ -223,8 +223,7 @@ func (l *Ledger) tidy() {
 	drafts, _ := l.store.Drafts()
 	for _, name := range drafts {
 		if a, err := l.take(noWait, name); err == nil {
-			l.store.RemoveDraft(name)
-			a.release()
+			a.release() // Taking it has removed the draft.
 		}
 	}
 	l.store.RemoveIdleLocks()

@@ -24,10 +24,11 @@ const (
 // the reaper all end here. On success pin and record are gone; otherwise the
 // record says what is still owed, and when to try again.
 func (a *attachment) teardown(ctx context.Context, cause string) error {
+	found := a.rec.State
 	target := a.beginRemoval(cause)
 	defer target.close()
 
-	err := a.endInterruptedCall()
+	err := a.endInterruptedCall(found)
 	for _, position := range slices.Backward(a.rec.Owed()) {
 		stop := err != nil && a.rec.Options.StopOnDelError && !holdIsOver(a.rec)
 		if stop || a.rec.Call != nil || ctx.Err() != nil {
@@ -72,11 +73,16 @@ func (a *attachment) beginRemoval(cause string) *target {
 }
 
 // endInterruptedCall keeps a process of a killed operation from allocating after the cleanup.
-func (a *attachment) endInterruptedCall() error {
+func (a *attachment) endInterruptedCall(interrupted state.State) error {
 	if a.rec.Call == nil {
 		return nil
 	}
-	if err := delegate.Trace(*a.rec.Call).End(); err != nil {
+	// An orphaned DEL does our work, and may only be waiting for its IPAM's lock.
+	grace := delegate.Grace{Idle: time.Second, Total: 5 * time.Second}
+	if interrupted == state.Adding {
+		grace.Idle = 100 * time.Millisecond
+	}
+	if err := delegate.Trace(*a.rec.Call).End(grace); err != nil {
 		return fmt.Errorf("an interrupted delegate call: %w", err)
 	}
 	a.rec.Call = nil

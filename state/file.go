@@ -61,11 +61,10 @@ func (s Store) Create(rec *Record, durable bool) (*File, error) {
 // publish makes the record appear whole and locked, and never over another.
 func (f *File) publish(data []byte) (err error) {
 	draft := f.path + draftSuffix
-	_ = syscall.Unlink(draft)
 	if f.file, err = os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return err
 	}
-	defer syscall.Unlink(draft) //nolint:errcheck // The reaper removes a draft that stays.
+	defer syscall.Unlink(draft) //nolint:errcheck // RemoveDraft gets one that stays.
 	if err = lockFile(f.file); err == nil {
 		_, err = f.file.Write(data)
 	}
@@ -79,7 +78,7 @@ func (f *File) publish(data []byte) (err error) {
 }
 
 // RemoveDraft removes what a killed Create left. The caller holds the attachment's lock.
-func (s Store) RemoveDraft(name Name) { _ = os.Remove(s.RecordPath(name) + draftSuffix) }
+func (s Store) RemoveDraft(name Name) { _ = syscall.Unlink(s.RecordPath(name) + draftSuffix) }
 
 func lockFile(file *os.File) error {
 	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // A Tombstone tells a later DEL why its attachment has no record.
@@ -58,7 +59,7 @@ func (s Store) Bury(name Name, kind Tombstone) error {
 }
 
 // Unbury removes the attachment's tombstone of that kind, if it has one.
-func (s Store) Unbury(name Name, kind Tombstone) { _ = os.Remove(s.tombstonePath(name, kind)) }
+func (s Store) Unbury(name Name, kind Tombstone) { _ = syscall.Unlink(s.tombstonePath(name, kind)) }
 
 // UnburyNetwork removes the Finished tombstones of a network.
 func (s Store) UnburyNetwork(network string) {

@@ -94,11 +94,11 @@ func (c Call) Run(ctx context.Context) ([]byte, error) {
 	select {
 	case err = <-exited:
 	case <-ctx.Done():
-		cause, wait := context.Cause(ctx), patience
+		cause, grace := context.Cause(ctx), overdue
 		if errors.Is(cause, errTooMuchOutput) {
-			wait = 0
+			grace = Grace{}
 		}
-		if err := trace.end(wait); err != nil {
+		if err := trace.End(grace); err != nil {
 			return nil, fmt.Errorf("%w, and %w", cause, err)
 		}
 		_ = cmd.Process.Kill() // In case /proc hid it from us.
@@ -145,7 +145,7 @@ func failure(exit error, stdout, stderr []byte, trace Trace) error {
 	if said := bytes.TrimSpace(stderr); len(said) > 0 {
 		err = fmt.Errorf("%w: %.512s", err, said)
 	}
-	if endErr := trace.End(); endErr != nil {
+	if endErr := trace.End(overdue); endErr != nil {
 		return fmt.Errorf("%w, and %w", err, endErr)
 	}
 	return err

@@ -15,16 +15,20 @@ import (
 const MarkVariable = "CNI_LEDGER_CALL"
 
 const (
-	// patience is how long a call that is still at work may go on before it is
-	// killed. Plugins are not crash-safe: host-device killed between two moves
-	// loses the device, and bridge killed after deleting its link never finds
-	// its masquerade rules again.
-	patience = 2 * time.Second
-	// A call that is only waiting in this many looks running is killed at once.
-	idleLooks    = 5
 	lookInterval = 20 * time.Millisecond
 	killWait     = 5 * time.Second
 )
+
+// A Grace is how long a call may go on before it is killed. Plugins are not
+// crash-safe: host-device killed between two moves loses the device, and bridge
+// killed after deleting its link never finds its masquerade rules again.
+type Grace struct {
+	// Idle applies while all its processes only wait, and Total in any case.
+	Idle, Total time.Duration
+}
+
+// overdue is the grace of a call that has timed out, crashed or been cancelled.
+var overdue = Grace{Idle: 100 * time.Millisecond, Total: 2 * time.Second}
 
 // NewToken returns a token for one call on behalf of owner.
 func NewToken(owner string) string { return fmt.Sprintf("%s.%016x", owner, rand.Uint64()) }
@@ -59,12 +63,10 @@ func traceOf(token string, pid int) Trace {
 }
 
 // End returns once none of the call's processes is left, or with ErrStillRunning.
-func (t Trace) End() error { return t.end(patience) }
-
-func (t Trace) end(patience time.Duration) error {
+func (t Trace) End(grace Grace) error {
 	began := time.Now()
 	known := map[int]uint64{}
-	for idle, killing := 0, false; ; time.Sleep(lookInterval) {
+	for idleSince, killing := began, false; ; time.Sleep(lookInterval) {
 		members, err := t.members(known)
 		if err != nil {
 			return fmt.Errorf("%w, for all we can tell: %w", ErrStillRunning, err)
@@ -76,13 +78,13 @@ func (t Trace) end(patience time.Duration) error {
 			}
 			continue
 		}
-		if time.Since(began) > patience+killWait {
+		if time.Since(began) > grace.Total+killWait {
 			return fmt.Errorf("%w: PID %d survives SIGKILL", ErrStillRunning, members[0].pid)
 		}
-		if idle++; slices.ContainsFunc(members, process.working) {
-			idle = 0
+		if slices.ContainsFunc(members, process.working) {
+			idleSince = time.Now()
 		}
-		if killing = killing || idle >= idleLooks || time.Since(began) >= patience; killing {
+		if killing = killing || time.Since(idleSince) >= grace.Idle || time.Since(began) >= grace.Total; killing {
 			for _, member := range members {
 				_ = syscall.Kill(member.pid, syscall.SIGKILL)
 			}
