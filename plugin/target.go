@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -26,7 +27,9 @@ func (t *target) netnsFor(d state.Delegate) (path string, err error) {
 	if t.deviceHandedOver() {
 		return "", nil
 	}
-	path = t.openOwn()
+	if path, err = t.openOwn(); err != nil {
+		return "", err
+	}
 	foreign := path != "" && t.linkIsForeign()
 	if path != "" && !foreign {
 		t.chosen = t.own
@@ -45,29 +48,30 @@ func (t *target) netnsFor(d state.Delegate) (path string, err error) {
 }
 
 // openOwn opens the attachment's namespace and returns its path, or "" if it is lost.
-func (t *target) openOwn() string {
+// One that is there but cannot be opened is not lost: a stand-in would hide a leak.
+func (t *target) openOwn() (string, error) {
 	rec := t.rec
 	pinned := rec.Pinned()
-	paths := []string{rec.Pin}
-	if !pinned {
-		if rebooted(rec, false) {
-			return "" // Cookies start again with each boot.
-		}
-		paths = []string{rec.Netns.Path, rec.Alias}
+	if rebooted(rec, pinned) {
+		return "", nil // Cookies start again with each boot.
 	}
-	for _, path := range paths {
-		if t.own != nil && pin.Holds(path, t.own.ID) {
-			return path
+	var failure error
+	for _, path := range []string{rec.Pin, rec.Netns.Path, rec.Alias} {
+		if !pin.Holds(path, rec.Netns.ID) {
+			continue
 		}
-		if netns, err := pin.Open(path); err == nil {
-			if t.own == nil && (pinned && netns.ID == rec.Netns.ID || rec.Netns.ID.Proves(netns.ID)) {
-				t.own = netns
-				return path
-			}
-			netns.Close()
+		if t.own != nil {
+			return path, nil
 		}
+		netns, err := pin.Open(path)
+		if err == nil && (pinned && netns.ID == rec.Netns.ID || rec.Netns.ID.Proves(netns.ID)) {
+			t.own = netns
+			return path, nil
+		}
+		netns.Close()
+		failure = cmp.Or(failure, err)
 	}
-	return ""
+	return "", failure
 }
 
 // runtimePathIsHarmless reports whether the ADD's path names our namespace or none.

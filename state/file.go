@@ -44,7 +44,7 @@ func (s Store) Create(rec *Record, durable bool) (*File, error) {
 	if err := f.publish(data); err != nil {
 		return nil, fmt.Errorf("dataDir: write the record: %w", err)
 	}
-	// Syncing after the link lets one journal commit serve both calls.
+	// Syncing after the rename lets one journal commit serve both calls.
 	if durable {
 		if err = f.file.Sync(); err == nil {
 			err = syncDir(s.recordsDir())
@@ -64,14 +64,17 @@ func (f *File) publish(data []byte) (err error) {
 	if f.file, err = os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return err
 	}
-	defer syscall.Unlink(draft) //nolint:errcheck // RemoveDraft gets one that stays.
 	if err = lockFile(f.file); err == nil {
 		_, err = f.file.Write(data)
 	}
 	if err == nil {
-		err = os.Link(draft, f.path)
+		err = unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, f.path, unix.RENAME_NOREPLACE)
+		if errors.Is(err, unix.EINVAL) { // The file system lacks the flag.
+			err = os.Rename(draft, f.path)
+		}
 	}
 	if err != nil {
+		_ = os.Remove(draft)
 		f.Close()
 	}
 	return err

@@ -38,6 +38,10 @@ func Create(n *Namespace, path string) error {
 
 // Remove releases the pin at path, if there is one.
 func Remove(path string) error {
+	// Asked first, as a read-only file system refuses to unlink even what it lacks.
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	if sharedWithHost(path) {
 		_ = onHost(func() error { return unmount(path) })
 	}
