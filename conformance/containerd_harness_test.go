@@ -1,0 +1,194 @@
+package conformance
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"cni-ledger/conformance/node"
+)
+
+const (
+	containerdSocket = "/run/containerd/containerd.sock"
+	pauseImage       = "localhost/pause:test"
+	containerdConfig = `version = 4
+imports = []
+disabled_plugins = ['io.containerd.nri.v1.nri', 'io.containerd.internal.v1.opt', 'io.containerd.internal.v1.tracing', 'io.containerd.tracing.processor.v1.otlp']
+[plugins.'io.containerd.cri.v1.images']
+  snapshotter = 'native'
+  pinned_images = {sandbox = '` + pauseImage + `'}
+[plugins.'io.containerd.cri.v1.runtime']
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+  enable_cdi = false
+  cni = {bin_dirs = ['` + node.BinDir + `'], conf_dir = '` + node.ConfDir + `'}
+`
+)
+
+// A containerd is the real daemon, driven over CRI as the kubelet drives it.
+type containerd struct {
+	n      *Node
+	daemon *node.Process
+	cri.RuntimeServiceClient
+}
+
+func startContainerd(n *Node) *containerd {
+	c := &containerd{n: n}
+	n.NoError(os.Setenv("PATH", n.Tool("CONTAINERD_DIR")+":"+os.Getenv("PATH")))
+	n.Write("/run/node/containerd.toml", containerdConfig)
+	// runc makes a cgroup for each container, which namespaces do not hide.
+	n.T.Cleanup(func() {
+		n.KillAll()
+		for _, parent := range node.Glob("/sys/fs/cgroup/*" + cgroupParent) {
+			removeCgroup(parent)
+		}
+		removeCgroup("/sys/fs/cgroup" + cgroupParent)
+	})
+	c.start()
+	n.Write("/run/node/pause.tar", pauseArchive(n))
+	c.ctr("images", "import", "--local", "--snapshotter", "native", "/run/node/pause.tar")
+	n.T.Cleanup(func() {
+		if n.T.Failed() {
+			log := n.Read("/run/node/containerd.log")
+			n.T.Logf("the end of containerd's log:\n%s", log[max(0, len(log)-5000):])
+		}
+	})
+	return c
+}
+
+var cgroupParent = "/cni-ledger-test-" + rand.Text()
+
+func removeCgroup(dir string) {
+	children, _ := os.ReadDir(dir)
+	for _, child := range children {
+		if child.IsDir() {
+			removeCgroup(dir + "/" + child.Name())
+		}
+	}
+	_ = os.Remove(dir)
+}
+
+func (c *containerd) ctr(args ...string) node.Result {
+	c.n.T.Helper()
+	return c.n.OK(c.n.Exec(exec.Command("ctr", append([]string{"--address", containerdSocket, "-n", "k8s.io"}, args...)...)))
+}
+
+func (c *containerd) start() {
+	log, err := os.OpenFile("/run/node/containerd.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	c.n.NoError(err)
+	defer log.Close()
+	cmd := exec.Command("containerd", "--config", "/run/node/containerd.toml")
+	cmd.Stdout, cmd.Stderr = log, log
+	c.daemon = c.n.Start(cmd)
+	c.n.Await("containerd answers", func() bool {
+		connection, err := grpc.NewClient("unix://"+containerdSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		c.n.NoError(err)
+		c.RuntimeServiceClient = cri.NewRuntimeServiceClient(connection)
+		if _, err = c.Status(context.Background(), &cri.StatusRequest{}); err != nil {
+			_ = connection.Close()
+		}
+		return err == nil
+	})
+}
+
+// awaitNetwork waits until containerd has loaded a config for which loaded holds.
+func (c *containerd) awaitNetwork(loaded func(config string) bool) {
+	c.n.Await("containerd has loaded the network", func() bool {
+		status, err := c.Status(context.Background(), &cri.StatusRequest{Verbose: true})
+		return err == nil && status.Info["lastCNILoadStatus"] == "OK" && loaded(status.Info["cniconfig"])
+	})
+}
+
+func (c *containerd) awaitLedger(present bool) {
+	c.awaitNetwork(func(config string) bool { return strings.Contains(config, "cni-ledger") == present })
+}
+
+func sandboxConfig(name string, hostPort int32) *cri.PodSandboxConfig {
+	config := &cri.PodSandboxConfig{
+		Metadata: &cri.PodSandboxMetadata{Name: name, Namespace: "default", Uid: name},
+		Hostname: name,
+		Linux:    &cri.LinuxPodSandboxConfig{CgroupParent: cgroupParent},
+	}
+	if hostPort != 0 {
+		config.PortMappings = []*cri.PortMapping{{ContainerPort: 80, HostPort: hostPort}}
+	}
+	return config
+}
+
+// run starts a pod and returns it as its plugins saw it.
+func (c *containerd) run(ctx context.Context, name string, hostPort int32) (Pod, error) {
+	sandbox, err := c.RunPodSandbox(ctx, &cri.RunPodSandboxRequest{Config: sandboxConfig(name, hostPort)})
+	if err != nil {
+		return Pod{}, err
+	}
+	status, err := c.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: sandbox.PodSandboxId, Verbose: true})
+	if err != nil {
+		return Pod{}, err
+	}
+	pod := Pod{ID: sandbox.PodSandboxId, IfName: "eth0"}
+	for _, namespace := range decode[struct {
+		RuntimeSpec struct {
+			Linux struct{ Namespaces []struct{ Type, Path string } }
+		}
+	}](status.Info["info"]).RuntimeSpec.Linux.Namespaces {
+		if namespace.Type == "network" {
+			pod.Netns = namespace.Path
+		}
+	}
+	c.n.Equal(status.Status.Network.Ip, pod.Address())
+	return pod, nil
+}
+
+func (c *containerd) remove(id string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), node.Patience+time.Minute)
+	defer cancel()
+	if _, err := c.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id}); err != nil {
+		return err
+	}
+	_, err := c.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
+	return err
+}
+
+// removeAll does what the kubelet's garbage collector does.
+func (c *containerd) removeAll() {
+	sandboxes, err := c.ListPodSandbox(context.Background(), &cri.ListPodSandboxRequest{})
+	c.n.NoError(err)
+	for _, sandbox := range sandboxes.Items {
+		_ = c.remove(sandbox.Id)
+	}
+}
+
+// pauseArchive returns an image of static busybox, in the format of `docker save`.
+func pauseArchive(n *Node) string {
+	pack := func(files ...string) string {
+		var archive bytes.Buffer
+		writer := tar.NewWriter(&archive)
+		for i := 0; i < len(files); i += 2 {
+			n.NoError(writer.WriteHeader(&tar.Header{Name: files[i], Mode: 0o755, Size: int64(len(files[i+1]))}))
+			_, err := writer.Write([]byte(files[i+1]))
+			n.NoError(err)
+		}
+		n.NoError(writer.Close())
+		return archive.String()
+	}
+	layer := pack("busybox", n.Read(n.Sh("command -v busybox")))
+	config := encode(keys{
+		"architecture": runtime.GOARCH, "os": "linux",
+		"config": keys{"Entrypoint": []string{"/busybox", "sleep", "1000000"}},
+		"rootfs": keys{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(layer)))}},
+	})
+	manifest := encode([]keys{{"Config": "config.json", "RepoTags": []string{pauseImage}, "Layers": []string{"layer.tar"}}})
+	return pack("layer.tar", layer, "config.json", config, "manifest.json", manifest)
+}
