@@ -46,9 +46,9 @@ unit:
 	go test ./...
 
 # Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
-conformance: harness $(CONTAINERD) $(NFPM)
-	@scripts/need runc busybox-static dpkg-deb git /usr/lib/cni/bridge
-	$(CONFORMANCE) -timeout 20m -parallel 6 $(ARGS)
+conformance: harness $(CONTAINERD) dist
+	@scripts/need runc busybox-static dpkg git /usr/lib/cni/bridge
+	$(CONFORMANCE) -timeout 20m -parallel 8 $(ARGS)
 
 harness: build $(PLUGINS) $(CNITOOL)
 	@scripts/need unshare ip iptables

@@ -193,7 +193,7 @@ func (d *doctor) checkLedger() {
 	for _, name := range pins {
 		// Looked at anew, in the order of a teardown, so that one in flight is no finding.
 		if _, err := os.Lstat(d.store.RecordPath(name)); errors.Is(err, fs.ErrNotExist) && d.store.HasPin(name) {
-			d.problem("the pin "+d.store.PinPath(name)+" has no record", gc+" releases it once its pod is gone")
+			d.problem("the pin "+d.store.PinPath(name)+" has no record", "once its pod is gone, run "+gc+" to release it")
 		}
 	}
 	for _, rec := range records {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
 	"cni-ledger/state"
 )
 
@@ -40,7 +39,7 @@ func gatherMetrics(store state.Store) ([]byte, error) {
 	attachments := map[string]map[state.State]int{}
 	var oldest time.Duration
 	for _, rec := range records {
-		network := plugin.Printable(rec.Network)
+		network := state.Printable(rec.Network)
 		if attachments[network] == nil {
 			attachments[network] = map[state.State]int{}
 		}

@@ -7,17 +7,15 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/state"
 )
 
 // say prints one line, whatever characters its arguments contain.
 func say(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, plugin.Printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(out, state.Printable(fmt.Sprintf(format, args...)))
 }
 
 // A printableWriter passes on what delegates print, line by line, made safe.
@@ -50,30 +48,18 @@ func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 8,
 
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		if cells[i] = plugin.Printable(cell); cell == "" {
+		if cells[i] = state.Printable(cell); cell == "" {
 			cells[i] = "-"
 		}
 	}
 	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
 }
 
-// printJSON also escapes the unprintable characters that JSON allows as they are.
 func printJSON[T any](out io.Writer, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = out.Write(append(state.PrintableJSON(data), '\n'))
 	}
-	var safe strings.Builder
-	for _, r := range string(data) {
-		if unicode.IsPrint(r) || r == '\n' {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(out, safe.String())
 	return err
 }
 

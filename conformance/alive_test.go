@@ -174,3 +174,52 @@ func TestOwedDelSparesAnotherNetworksLink(t *testing.T) {
 		n.Alive(pod)
 	})
 }
+
+func TestSlowDelKeepsOtherNetworksOffItsIfName(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noReaper, bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("nsenter --net=%s ip link delete eth0", pod.Netns)
+		gate := n.Hold("bridge", "DEL")
+		del := n.Begin("DEL", config, pod)
+		gate.Reached()
+		add := beginAndBlock(n, node.Command("ADD", entry(keys{"name": "other", "reaper": false}, bridge), pod))
+		gate.Open()
+		n.OK(del.Wait())
+		n.OK(add.Wait())
+		n.Alive(pod)
+	})
+}
+
+func TestDelKilledAfterARebootCannotFreeTheNextAddress(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config := entry(noReaper, bridge)
+		n.OK(n.Call("ADD", config, n.Pod("web")))
+		n.Reboot(false)
+		pod, gate := n.Pod("web"), n.Hold("host-local", "DEL")
+		del := n.Begin("DEL", config, pod)
+		orphan := gate.Reached().PID
+		del.Kill()
+		n.OK(n.Call("ADD", config, pod))
+		n.False(node.Running(orphan))
+	})
+}
+
+func TestGCInABlindContainerKeepsThePins(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		n.OK(n.Call("ADD", entry(nil, bridge), pod))
+		n.Await("the reaper has its lock", func() bool { return len(node.Glob(node.RunDir+"/locks/reaper*")) == 1 })
+		n.Write("/run/another-boot", "another")
+		for _, blind := range []string{
+			"mount -t tmpfs tmpfs /var/lib",
+			"mount -t tmpfs tmpfs /var/lib; umount " + node.Pins()[0],
+			"mount --bind /run/another-boot /proc/sys/kernel/random/boot_id; umount " + node.Pins()[0],
+		} {
+			script := "umount " + pod.Netns + "; " + blind + `; exec "$@"`
+			n.Contains(n.OK(n.Exec(gcNow("unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "sh", "-ec", script, "-"))).Stdout, "in doubt")
+			n.Len(node.Pins(), 1)
+			n.Alive(pod)
+		}
+	})
+}

@@ -143,3 +143,26 @@ func TestEventLog(t *testing.T) {
 		n.NotContains(events(n), "a body")
 	})
 }
+
+func TestRecordThatCannotBeOpened(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noReaper, masqBridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("rm %s; mkdir %[1]s", node.Records()[0])
+		n.Equal(11, n.Fails(n.Call("ADD", config, pod), "cannot be read").Code)
+		n.OK(n.Call("DEL", config, pod))
+		n.Equal([]string{"record: " + node.Records()[0]}, n.Leaks())
+	})
+}
+
+func TestStrippedDelOfADamagedRecordLeavesRoomForAWholeOne(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noReaper, masqBridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.NoError(os.Truncate(node.Records()[0], 0))
+		n.OK(n.Call("DEL", with(config, keys{"delegates": nil}), pod))
+		n.Empty(node.Pins())
+		n.OK(n.Call("DEL", config, pod))
+		n.Clean()
+	})
+}

@@ -27,12 +27,12 @@ const (
 	ipam       = `"ipam":{"type":"host-local","subnet":"10.88.0.0/24"}`
 	bridge     = `{"type":"bridge","bridge":"cni0","isGateway":true,` + ipam + `}`
 	masqBridge = `{"type":"bridge","bridge":"cni0","isGateway":true,"ipMasq":true,` + ipam + `}`
-	portmap  = `{"type":"portmap","capabilities":{"portMappings":true}}`
-	firewall = `{"type":"firewall","backend":"iptables"}`
-	tuning   = `{"type":"tuning","sysctl":{"net.ipv4.conf.IFNAME.arp_filter":"1"}}`
-	noopA    = `{"type":"noop-a"}`
-	noopB    = `{"type":"noop-b"}`
-	noopC    = `{"type":"noop-c"}`
+	portmap    = `{"type":"portmap","capabilities":{"portMappings":true}}`
+	firewall   = `{"type":"firewall","backend":"iptables"}`
+	tuning     = `{"type":"tuning","sysctl":{"net.ipv4.conf.IFNAME.arp_filter":"1"}}`
+	noopA      = `{"type":"noop-a"}`
+	noopB      = `{"type":"noop-b"}`
+	noopC      = `{"type":"noop-c"}`
 
 	portMappings = `{"portMappings":[{"hostPort":8080,"containerPort":80,"protocol":"tcp"}]}`
 )
@@ -104,7 +104,9 @@ const podsFile = node.ConfDir + "/10-pods.conflist"
 // network writes the conflist "pods", and returns a function that runs cnitool on it.
 func network(n *Node, plugins ...string) func(verb string, pod Pod) node.Result {
 	n.Write(podsFile, conflist("1.1.0", "pods", plugins...))
-	return func(verb string, pod Pod) node.Result { return n.Exec(n.CNITool(verb, "pods", pod, "CAP_ARGS="+portMappings)) }
+	return func(verb string, pod Pod) node.Result {
+		return n.Exec(n.CNITool(verb, "pods", pod, "CAP_ARGS="+portMappings))
+	}
 }
 
 // plain calls a real plugin with no ledger.

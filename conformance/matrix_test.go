@@ -33,13 +33,17 @@ func (c trial) interrupt(cut func(context.CancelFunc)) {
 	failed := make(chan error, 1)
 	go func() { failed <- c.start(ctx) }()
 	ipam := gate.Reached().PID
+	// Under Multus the deadline kills Multus and not the ledger, so the
+	// clean-up DEL waits for the ADD, and host-local has to answer in the end.
+	answer := sync.OnceFunc(gate.Open)
+	time.AfterFunc(15*time.Second, answer)
 	cut(cancel)
 	c.n.Error(node.Receive(c.n, failed))
 	if daemon, isContainerd := c.caller.(*containerdCaller); isContainerd {
 		// It cleans up after it has answered, and removes the namespace last.
 		c.n.Await("containerd has cleaned up", func() bool { daemon.removeAll(); return len(node.Glob("/run/netns/*")) == 0 })
 	}
-	gate.Open()
+	answer()
 	c.n.Await("host-local has ended", func() bool { return !node.Running(ipam) })
 }
 

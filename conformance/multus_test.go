@@ -12,8 +12,10 @@ import (
 )
 
 // single returns a network as a .conf, and list as a conflist.
-func single(name, plugin string) string { return with(plugin, keys{"name": name, "cniVersion": "1.1.0"}) }
-func list(name, plugin string) string   { return conflist("1.1.0", name, plugin) }
+func single(name, plugin string) string {
+	return with(plugin, keys{"name": name, "cniVersion": "1.1.0"})
+}
+func list(name, plugin string) string { return conflist("1.1.0", name, plugin) }
 
 func runMultus(n *Node, verb string, pod Pod) node.Result {
 	return n.Exec(n.CNITool(verb, "multus", pod, "CAP_ARGS="+portMappings))

@@ -287,3 +287,22 @@ func TestDeviceHandover(t *testing.T) {
 		})
 	})
 }
+
+func TestAddsWithOneDeviceDoNotDeadlock(t *testing.T) {
+	// Rivals are locked in the order of their hashes, so try both.
+	each(t, map[string][2]string{"one order": {"y", "z"}, "the other": {"z", "y"}}, func(n *Node, ids [2]string) {
+		config := entry(keys{"reaper": false, "deviceID": "vf0"}, noopA)
+		holder, again := n.Pod(ids[0]), n.Pod(ids[1])
+		n.OK(n.Call("ADD", config, holder))
+		n.OK(n.Call("ADD", config, again))
+		again.Remove()
+		gate := n.Hold("noop-a", "DEL")
+		first := n.Begin("ADD", config, n.Pod(again.ID))
+		gate.Reached()
+		second := beginAndBlock(n, node.Command("ADD", config, n.Pod("x")))
+		gate.Open()
+		node.Receive(n, first.Done())
+		n.OK(first.Wait())
+		n.OK(second.Wait())
+	})
+}

@@ -201,3 +201,62 @@ func TestStuckRecordsAreBounded(t *testing.T) {
 		n.Equal(2, strings.Count(events(n), "dropped the stuck record"))
 	})
 }
+
+func TestHangingRetriesHoldUpNobody(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		n.Inject("noop-a", "DEL", broken)
+		for i := range 3 {
+			n.OK(n.Call("DEL", entry(keys{"maxHold": "0s", "timeout": "1h"}, noopA), Pod{ID: fmt.Sprint("stuck", i), IfName: "eth0"}))
+		}
+		hanging := make(chan struct{}, 3)
+		n.On("noop-a", "DEL", func(fault.Call) Fault { hanging <- struct{}{}; return hangs })
+		node.Receive(n, hanging)
+		node.Receive(n, hanging)
+
+		config, pod := entry(nil, bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Inject("bridge", "DEL", broken)
+		n.Fails(n.Call("DEL", config, pod))
+		n.Inject("bridge", "DEL", Fault{})
+		n.Await("the pod is torn down", func() bool { return len(node.Pins()) == 0 })
+		n.Empty(node.Leases())
+	})
+}
+
+func TestHangingDelCannotBlockForEver(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(keys{"reaper": false, "maxHold": "0s", "timeout": "1h", "deviceID": "vf0"}, masqBridge, noopA), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		gate := n.Hold("noop-a", "DEL")
+		del := n.Begin("DEL", config, pod)
+		gate.Reached()
+		del.Kill()
+
+		n.Inject("noop-a", "DEL", hangs)
+		n.Contains(n.OK(n.Call("DEL", config, pod)).Stderr, "stuck")
+		n.Len(n.Leaks(), 1)
+		// Nor does it block the next pod with its device.
+		n.OK(n.Call("ADD", config, n.Pod("heir")))
+	})
+}
+
+func TestStrayCallDoesNotDisableTheReaper(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		n.OK(n.Exec(node.Through(node.Command("ADD", entry(nil, noopA), n.Pod("stray")), "unshare", "--net")))
+		n.Await("its reaper has a lock", func() bool { return len(node.Glob(node.RunDir+"/locks/reaper*")) == 1 })
+		pod := n.Pod("web")
+		n.OK(n.Call("ADD", entry(eager, bridge), pod))
+		pod.Remove()
+		n.Await("the pod is reaped", func() bool { return len(node.Leases()) == 0 })
+	})
+}
+
+func TestNoReaperWhenForbidden(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod, stripped := n.Pod("web"), `{"cniVersion":"1.1.0","name":"pods"}`
+		n.OK(n.Call("ADD", entry(noReaper, noopA), pod))
+		n.OK(n.Call("DEL", stripped, Pod{ID: "unknown", IfName: "eth0"}))
+		n.OK(n.Call("DEL", stripped, pod))
+		n.Empty(node.Reapers())
+	})
+}

@@ -24,13 +24,9 @@ type admission struct {
 	repeated bool
 	// rivals are the other attachments with the same device.
 	rivals []*attachment
-	link   *lock.Lock
 }
 
 func (e *admission) release() {
-	if e.link != nil {
-		e.link.Release()
-	}
 	for _, rival := range e.rivals {
 		rival.release()
 	}
@@ -110,8 +106,8 @@ func (r *request) refuse(a *attachment, reason error) error {
 // settlePredecessor deals with a record under the same key. It reports whether
 // that record already answers the ADD; if not, the record is gone.
 func (r *request) settlePredecessor(ctx context.Context, a *attachment, netns *pin.Namespace) (repeated bool, err error) {
-	if errors.Is(a.unreadable, state.ErrNewer) {
-		return false, tryAgain(fmt.Errorf("%w; upgrade %s", a.unreadable, Type))
+	if a.obstructed() {
+		return false, tryAgain(fmt.Errorf("%s has a record that cannot be read: %w", r.key, a.unreadable))
 	}
 	if a.rec == nil && !r.reconstruct(a) {
 		if a.unreadable == nil {
@@ -127,7 +123,7 @@ func (r *request) settlePredecessor(ctx context.Context, a *attachment, netns *p
 	old := a.rec
 	r.watch(old)
 	verdict := r.judge(old, new(pin.Census))
-	if verdict.Fate == Alive {
+	if shownAgain := netns.ID == old.Netns.ID && old.Pinned(); verdict.Fate == Alive || verdict.Fate == Abandoned && shownAgain {
 		link, err := netns.LinkIndex(old.IfName)
 		switch {
 		case err != nil:
@@ -173,18 +169,13 @@ func (a *attachment) makeWay(ctx context.Context, verdict Verdict) error {
 
 // claimIfName refuses an ifname that is taken: plugins delete whatever link has
 // the name, so a rollback would delete another network's.
-func (r *request) claimIfName(ctx context.Context, entry *admission) (err error) {
-	// Two networks may be adding the same ifname right now. Around Multus the
-	// lock is left to the inner ledger, which may not know that it is inside us.
-	if len(r.within) == 0 && !callsMultus(&r.config.Chain) {
-		ctx, cancel := r.patience(ctx)
-		defer cancel()
-		path := r.store.LockPath(fmt.Sprintf("link.%d.%x", entry.netns.ID.Inode, r.key.IfName))
-		if entry.link, err = lock.Acquire(ctx, path); errors.Is(err, lock.ErrBusy) {
-			return tryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.key.IfName, errOccupied, err))
-		} else if err != nil {
-			return ioFailure(fmt.Errorf("runDir: %w", err))
-		}
+func (r *request) claimIfName(ctx context.Context, entry *admission) error {
+	ctx, cancel := r.patience(ctx)
+	defer cancel()
+	if err := entry.attachment.lockLink(ctx, entry.netns.ID, r.key.IfName, &r.config.Chain); errors.Is(err, lock.ErrBusy) {
+		return tryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.key.IfName, errOccupied, err))
+	} else if err != nil {
+		return ioFailure(fmt.Errorf("runDir: %w", err))
 	}
 	link, err := entry.netns.LinkIndex(r.key.IfName)
 	if err != nil || link == 0 || r.key.IfName == "lo" || r.inPrevResult() {

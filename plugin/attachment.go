@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"cni-ledger/lock"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
+	"cni-ledger/state/pin"
 )
 
 // A Ledger acts on the attachments of one store.
@@ -29,7 +31,11 @@ func NewLedger(store state.Store, messages io.Writer) *Ledger {
 
 func (l *Ledger) warn(key state.Key, text string) {
 	l.store.Log(state.Event{Time: time.Now(), Op: "warning", Key: key, Note: text})
-	_, _ = fmt.Fprintf(l.messages, "%s: warning: %s\n", Type, Printable(text))
+	_, _ = fmt.Fprintf(l.messages, "%s: warning: %s\n", Type, state.Printable(text))
+}
+
+func (l *Ledger) reaperLockPath() string {
+	return l.store.ReaperLockPath(pin.CurrentView(), pin.BootID())
 }
 
 // empty reports whether there is nothing for a reaper to watch.
@@ -49,8 +55,10 @@ type attachment struct {
 	// rec is nil if there is no record, and file if rec is only in memory.
 	rec  *state.Record
 	file *state.File
-	// unreadable is ErrDamaged or ErrNewer if such a record was in the way.
+	// unreadable says why a record that was there is not in rec.
 	unreadable error
+	// link is the lock on the ifname in the namespace; see lockLink.
+	link *lock.Lock
 }
 
 // noWait makes take fail at once on a busy attachment.
@@ -78,22 +86,45 @@ func (l *Ledger) take(ctx context.Context, name state.Name) (*attachment, error)
 		return err
 	})
 	switch {
-	case errors.Is(err, state.ErrNewer):
-		a.unreadable = err
-		l.warn(state.Key{}, fmt.Sprintf("%v; left untouched", err))
 	case errors.Is(err, state.ErrDamaged):
 		a.unreadable = err
 		l.warn(state.Key{}, fmt.Sprintf("%v; set aside", errors.Join(err, l.store.SetAside(name))))
-	case err != nil:
+	case errors.Is(err, lock.ErrBusy):
 		a.release()
 		return nil, err
+	case err != nil:
+		a.unreadable = err
+		l.warn(state.Key{}, fmt.Sprintf("%v; left untouched", err))
 	case a.rec != nil && a.rec.Damage != "":
 		l.warn(a.rec.Key, fmt.Sprintf("%s: damaged record: %s; using what is left", l.store.RecordPath(name), a.rec.Damage))
 	}
 	return a, nil
 }
 
+// obstructed reports whether a record that we cannot read is still in place.
+func (a *attachment) obstructed() bool {
+	return a.unreadable != nil && !errors.Is(a.unreadable, state.ErrDamaged)
+}
+
+// lockLink keeps other networks from adding or deleting the ifname in the
+// namespace. Around Multus the lock is left to the inner ledger, which may not
+// know that it is inside us.
+func (a *attachment) lockLink(ctx context.Context, netns pin.ID, ifname string, chain *state.Chain) (err error) {
+	if a.link == nil && len(delegate.Owners()) == 0 && !callsMultus(chain) {
+		a.link, err = lock.Acquire(ctx, a.store.LockPath(fmt.Sprintf("link.%d.%x", netns.Inode, ifname)))
+	}
+	return err
+}
+
+func (a *attachment) unlockLink() {
+	if a.link != nil {
+		a.link.Release()
+		a.link = nil
+	}
+}
+
 func (a *attachment) release() {
+	a.unlockLink()
 	a.closeRecord()
 	if a.lock != nil {
 		a.lock.Release()

@@ -2,31 +2,35 @@ package plugin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"cni-ledger/lock"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
-
-// stuckAttempt bounds the DEL of a stuck attachment, which must answer before
-// the runtime's own deadline, however long a delegate hangs.
-const stuckAttempt = 10 * time.Second
 
 func (r *request) del() error {
 	if r.nested() {
 		return nil // Its ADD was refused.
 	}
 	ctx := context.Background()
-	a, err := r.awaitUnlessStuck(ctx)
+	// A stuck attachment's retry may hang for longer than the runtime waits.
+	a, err := r.awaitUnless(ctx, r.name, func(rec *state.Record) bool {
+		stuck := rec != nil && rec.State == state.Stuck
+		if stuck {
+			r.warn(r.key, stuckAdvice(rec))
+		}
+		return stuck
+	})
 	if a == nil {
 		return err
 	}
 	defer a.release()
 	r.watch(a.rec)
+	if a.obstructed() && len(r.config.Chain.Delegates) == 0 {
+		return nil // The pin stays, for whoever can read the record.
+	}
 	if a.rec != nil || r.reconstruct(a) {
 		return r.remove(ctx, a)
 	}
@@ -53,24 +57,6 @@ func (r *request) del() error {
 	return r.removeUnrecorded(ctx, a, netns)
 }
 
-// awaitUnlessStuck returns nils if the attachment is stuck and busy with a retry.
-func (r *request) awaitUnlessStuck(ctx context.Context) (*attachment, error) {
-	ctx, cancel := r.patience(ctx)
-	defer cancel()
-	for {
-		moment, cancel := context.WithTimeout(ctx, time.Second)
-		a, err := r.await(moment, r.name)
-		cancel()
-		if !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil {
-			return a, err
-		}
-		if rec, _ := r.store.Read(r.name); rec != nil && rec.State == state.Stuck {
-			r.warn(r.key, stuckAdvice(rec))
-			return nil, nil
-		}
-	}
-}
-
 // remove answers a DEL from a record.
 func (r *request) remove(ctx context.Context, a *attachment) error {
 	rec := a.rec
@@ -89,11 +75,6 @@ func (r *request) remove(ctx context.Context, a *attachment) error {
 	}
 	if a.file == nil && rec.State == state.Attached {
 		a.adopt()
-	}
-	if rec.State == state.Stuck {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, stuckAttempt)
-		defer cancel()
 	}
 
 	err := a.teardown(ctx, "the runtime sent DEL")
@@ -175,7 +156,7 @@ func (r *request) reconstruct(a *attachment) bool {
 // adopt stores a record that so far is only in memory, so that a teardown that
 // fails is retried. On a full disk the teardown goes ahead without.
 func (a *attachment) adopt() {
-	if a.file != nil || a.unlocked != nil || errors.Is(a.unreadable, state.ErrNewer) {
+	if a.file != nil || a.unlocked != nil || a.obstructed() {
 		return
 	}
 	err := a.store.PrepareDataDir()

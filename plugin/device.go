@@ -40,13 +40,16 @@ func (l *Ledger) others(self state.Name, hint []byte, match func(*state.Record) 
 // claimDevices finishes the dead attachments that have our devices. It returns
 // every rival locked, so that no DEL resets a device while our ADD takes it.
 //
-// This cannot deadlock: only attachments with a record are waited for, and an
-// ADD waits only while it has none.
+// This cannot deadlock: an attachment is waited for only while it has a record,
+// and an ADD waits only while it has none.
 func (r *request) claimDevices(ctx context.Context, netns pin.ID) (locked []*attachment, err error) {
 	for _, seen := range r.deviceRivals(r.name, devicesOf(&r.config.Chain), netns) {
-		rival, err := r.await(ctx, seen.Name())
+		rival, err := r.awaitUnless(ctx, seen.Name(), func(rec *state.Record) bool { return rec == nil })
 		if err != nil {
 			return locked, fmt.Errorf("%s has the same deviceID: %w", seen.Key, err)
+		}
+		if rival == nil {
+			continue
 		}
 		locked = append(locked, rival)
 		if rival.rec == nil {

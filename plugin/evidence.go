@@ -1,17 +1,18 @@
 package plugin
 
 import (
-	"sync"
-
+	"cni-ledger/lock"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
 
-var bootID = sync.OnceValue(pin.BootID)
-
 // rebooted lets a live pin outweigh a boot ID, which a container may fake.
 func rebooted(rec *state.Record, pinned bool) bool {
-	return !pinned && rec.BootID != "" && bootID() != "" && rec.BootID != bootID()
+	if pinned || rec.BootID == "" {
+		return false
+	}
+	now := pin.BootID()
+	return now != "" && now != rec.BootID
 }
 
 // judge gives the verdict on a record that we hold, or whose holder does not matter.
@@ -35,6 +36,10 @@ func (l *Ledger) gather(rec *state.Record, census *pin.Census, unlisted bool) ev
 
 	needsPin := rec.Netns.ID != pin.ID{} && rec.State != state.Stuck && len(rec.Owed()) > 0
 	e.misplaced = !l.byRuntime && (here.Net != there.Net || needsPin && !pinned && here.Mount != there.Mount)
+	// From where the pin cannot be seen, that boot's reaper can still vouch for it.
+	if e.rebooted && !l.byRuntime && lock.Held(l.store.ReaperLockPath(there, rec.BootID)) {
+		e.rebooted, e.misplaced = false, true
+	}
 	if e.rebooted || rec.State != state.Attached {
 		return e
 	}

@@ -19,9 +19,7 @@ const (
 	lookInterval = 3 * time.Second
 	// shortestSleep lets one look serve many teardowns that end close together.
 	shortestSleep = 100 * time.Millisecond
-	// Retries have slots of their own, so that delegates that are known to hang
-	// cannot hold up new work.
-	maxRetries = 2
+	maxRetries    = 2
 )
 
 // A reaper does the teardowns that nobody else will come back for.
@@ -31,11 +29,25 @@ type reaper struct {
 	strayGrace time.Duration
 	census     pin.Census
 	known      map[state.Name]*watched
-	working    int
-	finished   chan state.Name
-	fresh      chan struct{}
-	retries    chan struct{}
+	finished   chan job
+	// Retries have a lane of their own, so that delegates that are known to
+	// hang cannot hold up new work.
+	fresh, retries lane
 }
+
+// A lane runs a bounded number of jobs at once. Each look fills its queue anew.
+type lane struct {
+	limit, running int
+	queue          []job
+}
+
+type job struct {
+	planned Outcome
+	due     time.Time
+	lane    *lane
+}
+
+var reaperPolicy = Policy{patient: true}
 
 // watched spares the reaper from reading a record that has not changed.
 type watched struct {
@@ -61,7 +73,7 @@ func (l *Ledger) RunReaper(strayGrace time.Duration) error {
 	debug.SetGCPercent(25)
 	r := &reaper{
 		Ledger: l, strayGrace: strayGrace, known: map[state.Name]*watched{},
-		finished: make(chan state.Name), fresh: make(chan struct{}, maxTeardowns), retries: make(chan struct{}, maxRetries),
+		finished: make(chan job), fresh: lane{limit: maxTeardowns}, retries: lane{limit: maxRetries},
 	}
 	defer r.finishWork()
 	for {
@@ -89,12 +101,12 @@ func (r *reaper) takeOffice() (*lock.Lock, error) {
 		return nil, err
 	}
 	for {
-		held, err := lock.Try(r.store.ReaperLockPath())
+		held, err := lock.Try(r.reaperLockPath())
 		if !errors.Is(err, lock.ErrBusy) {
 			return held, err
 		}
 		// What turned us away may only have been someone asking.
-		if r.store.ReaperRuns() {
+		if lock.Held(r.reaperLockPath()) {
 			return nil, nil
 		}
 		time.Sleep(time.Millisecond)
@@ -127,8 +139,8 @@ func (r *reaper) sleepUntil(next time.Time) {
 		select {
 		case <-timer.C:
 			return
-		case name := <-r.finished:
-			r.done(name)
+		case finished := <-r.finished:
+			r.done(finished)
 			if !soon {
 				soon = true
 				timer.Reset(shortestSleep)
@@ -137,15 +149,19 @@ func (r *reaper) sleepUntil(next time.Time) {
 	}
 }
 
-func (r *reaper) done(name state.Name) {
-	*r.known[name] = watched{notBefore: r.known[name].notBefore}
-	if r.working--; r.working == 0 {
+func (r *reaper) working() bool { return r.fresh.running+r.retries.running > 0 }
+
+func (r *reaper) done(finished job) {
+	w := r.known[finished.planned.Name]
+	*w = watched{notBefore: w.notBefore}
+	finished.lane.running--
+	if r.dispatch(finished.lane); !r.working() {
 		debug.FreeOSMemory()
 	}
 }
 
 func (r *reaper) finishWork() {
-	for r.working > 0 {
+	for r.fresh.queue, r.retries.queue = nil, nil; r.working(); {
 		r.done(<-r.finished)
 	}
 }
@@ -157,16 +173,16 @@ func (r *reaper) look() (next time.Time, busy bool) {
 	next = now.Add(lookInterval)
 	names, err := r.allNames()
 	r.census.Expire()
+	r.fresh.queue, r.retries.queue = nil, nil
 	for _, name := range names {
 		w := r.refresh(name)
 		if w.working {
 			continue
 		}
-		outcome := r.plan(name, w.rec, w.readErr, Policy{}, &r.census)
-		// A newer release's record is not ours to wait for, though its pin is.
-		busy = busy || !errors.Is(w.readErr, state.ErrNewer) || r.store.HasPin(name)
+		outcome := r.plan(name, w.rec, w.readErr, reaperPolicy, &r.census)
+		busy = busy || r.concernsUs(outcome, w.readErr)
 		if due, wanted := r.due(w, outcome, now); wanted && !due.After(now) {
-			r.start(w, outcome)
+			r.enqueue(outcome, due)
 		} else if wanted && due.Before(next) {
 			next = due
 		}
@@ -176,7 +192,19 @@ func (r *reaper) look() (next time.Time, busy bool) {
 			delete(r.known, name)
 		}
 	}
-	return next, busy || r.working > 0 || err != nil
+	r.dispatch(&r.fresh)
+	r.dispatch(&r.retries)
+	return next, busy || r.working() || err != nil
+}
+
+// concernsUs is false for what we could never act on: a record from other
+// namespaces, which has a reaper of its own, and a newer release's.
+func (r *reaper) concernsUs(outcome Outcome, readErr error) bool {
+	if outcome.Record == nil {
+		return !errors.Is(readErr, state.ErrNewer) || r.store.HasPin(outcome.Name)
+	}
+	here, there := pin.CurrentView(), outcome.Record.Netns.View
+	return outcome.Verdict.Fate != Alive || here.Net == there.Net && here.PID == there.PID
 }
 
 func (r *reaper) refresh(name state.Name) *watched {
@@ -225,20 +253,27 @@ func (r *reaper) due(w *watched, outcome Outcome, now time.Time) (due time.Time,
 	return due, true
 }
 
-func (r *reaper) start(w *watched, planned Outcome) {
-	slots := r.fresh
-	// The attempt that ends the hold must not queue behind the stuck.
-	if rec := w.rec; rec != nil && rec.LastError != "" && (rec.State == state.Stuck || !holdIsOver(rec)) {
-		slots = r.retries
+func (r *reaper) enqueue(planned Outcome, due time.Time) {
+	to := &r.fresh
+	// Neither the first retry nor the one that ends the hold may wait behind the others.
+	if rec := planned.Record; rec != nil && (rec.State == state.Stuck || rec.Attempts > 1 && !holdIsOver(rec)) {
+		to = &r.retries
 	}
-	w.working, w.notBefore = true, time.Now().Add(time.Second)
-	r.working++
-	go func() {
-		slots <- struct{}{}
-		r.reap(context.Background(), planned, Policy{})
-		<-slots
-		r.finished <- planned.Name
-	}()
+	to.queue = append(to.queue, job{planned, due, to})
+}
+
+func (r *reaper) dispatch(from *lane) {
+	slices.SortStableFunc(from.queue, func(a, b job) int { return a.due.Compare(b.due) })
+	for ; from.running < from.limit && len(from.queue) > 0; from.queue = from.queue[1:] {
+		next := from.queue[0]
+		w := r.known[next.planned.Name]
+		w.working, w.notBefore = true, time.Now().Add(time.Second)
+		from.running++
+		go func() {
+			r.reap(context.Background(), next.planned, reaperPolicy)
+			r.finished <- next
+		}()
+	}
 }
 
 // binaryReplaced reports whether another file now has our binary's path.

@@ -29,8 +29,6 @@ type request struct {
 	name   state.Name
 	// within names the attachments whose delegate calls led to this one.
 	within []state.Name
-	// watched is set once we have started a reaper, which may not have its lock yet.
-	watched bool
 }
 
 func newRequest(args *skel.CmdArgs, messages io.Writer) *request {
@@ -94,6 +92,23 @@ func (r *request) await(ctx context.Context, name state.Name) (*attachment, erro
 	return a, ioFailure(err)
 }
 
+// awaitUnless is await, but returns nils once the record shows that waiting is pointless.
+func (r *request) awaitUnless(ctx context.Context, name state.Name, pointless func(*state.Record) bool) (*attachment, error) {
+	ctx, cancel := r.patience(ctx)
+	defer cancel()
+	for {
+		moment, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+		a, err := r.await(moment, name)
+		cancel()
+		if !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil {
+			return a, err
+		}
+		if rec, err := r.store.Read(name); err == nil && pointless(rec) {
+			return nil, nil
+		}
+	}
+}
+
 // newRecord returns the request as a record. netns is the namespace to act on,
 // or the zero ID for none.
 func (r *request) newRecord(netns pin.ID, at state.State, stage state.Stage) *state.Record {
@@ -101,7 +116,7 @@ func (r *request) newRecord(netns pin.ID, at state.State, stage state.Stage) *st
 		Intent: state.Intent{
 			Key:     r.key,
 			Created: time.Now().UTC(),
-			BootID:  bootID(),
+			BootID:  pin.BootID(),
 			Options: r.config.Options,
 			Netns:   pin.Sight(absolute(r.args.Netns), netns),
 			Pin:     r.store.PinPath(r.name),
@@ -123,15 +138,16 @@ func (r *request) passThrough() *attachment {
 	return &attachment{Ledger: r.Ledger, name: r.name, rec: r.newRecord(pin.ID{}, state.Attached, state.Added)}
 }
 
-// watch makes sure that a reaper runs, unless the config or the record forbids one.
+// watch makes sure that a reaper runs, if both the config and the record allow
+// one. Without a record it takes a whole config, and something to watch.
 func (r *request) watch(rec *state.Record) {
-	if !r.config.Options.Reaper || rec != nil && !rec.Options.Reaper || r.watched || r.store.ReaperRuns() {
+	allowed := len(r.config.Chain.Delegates) > 0
+	if rec != nil {
+		allowed = rec.Options.Reaper
+	}
+	if !allowed || !r.config.Options.Reaper || lock.Held(r.reaperLockPath()) || rec == nil && r.empty() {
 		return
 	}
-	if rec == nil && r.empty() {
-		return
-	}
-	r.watched = true
 	if err := r.startReaper(r.config.Options.OrphanGrace); err != nil {
 		r.warn(r.key, fmt.Sprintf("the reaper could not be started, so run `%s gc` from a timer: %v", Type, err))
 	}

@@ -22,6 +22,9 @@ type Policy struct {
 	// Grace, if set, replaces each record's orphanGrace.
 	Grace *time.Duration
 
+	// patient is set by the reaper, which sees what the runtime sees and
+	// watches a pin without a record for a whole grace before it acts.
+	patient bool
 	// network, if set, is the only one to sweep.
 	network string
 	// listed, if not nil, is the runtime's word on which attachments are valid.
@@ -108,8 +111,11 @@ func (l *Ledger) planLocked(name state.Name, rec *state.Record, readErr error, p
 	case errors.Is(readErr, state.ErrDamaged):
 		outcome.Verdict, outcome.Action = Verdict{Alive, "in doubt: " + readErr.Error()}, SetAside
 		return outcome
-	case readErr != nil && !errors.Is(readErr, state.ErrNewer):
+	case readErr != nil && !errors.Is(readErr, state.ErrNewer) && !policy.patient:
 		outcome.Verdict, outcome.Err = Verdict{Alive, "in doubt: its record cannot be read"}, readErr
+		return outcome
+	case rec == nil && !policy.patient && !l.store.Exists():
+		outcome.Verdict = Verdict{Alive, "in doubt: a pin, and no ledger in " + l.store.DataDir}
 		return outcome
 	case rec == nil:
 		return l.planStray(outcome, readErr, census)

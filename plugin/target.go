@@ -2,9 +2,12 @@ package plugin
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"cni-ledger/lock"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -13,8 +16,6 @@ import (
 // does harm, as plugins delete whatever link has the ifname there.
 type target struct {
 	*attachment
-	// first is set until the attachment's first teardown has looked at the link.
-	first bool
 	// chosen is the namespace behind the last answer of netnsFor.
 	chosen  *pin.Namespace
 	own     *pin.Namespace
@@ -23,12 +24,20 @@ type target struct {
 
 // netnsFor returns, by preference: nothing, if a live pod now has the device;
 // the pin; the runtime's path, if provably the same namespace; a stand-in.
-func (t *target) netnsFor(d state.Delegate) (path string, err error) {
+func (t *target) netnsFor(ctx context.Context, d state.Delegate) (path string, err error) {
 	if t.deviceHandedOver() {
 		return "", nil
 	}
 	if path, err = t.openOwn(); err != nil {
 		return "", err
+	}
+	if path != "" {
+		ctx, cancel := context.WithTimeout(ctx, d.Timeout)
+		defer cancel()
+		// Only a busy lock stops us: DEL must work where none can be made.
+		if err := t.lockLink(ctx, t.own.ID, t.rec.IfName, &t.rec.Chain); errors.Is(err, lock.ErrBusy) {
+			return "", fmt.Errorf("another network is using %q: %w", t.rec.IfName, err)
+		}
 	}
 	foreign := path != "" && t.linkIsForeign()
 	if path != "" && !foreign {
@@ -89,10 +98,10 @@ func (t *target) linkIsForeign() bool {
 	}
 	// Pods do replace their interface, so the first teardown takes whatever it
 	// finds for its own, as it would without us, unless the ledger knows better.
-	if t.first && (link == 0 || link == rec.Link || !t.claimedByAnother(link)) {
+	if !rec.LinkChecked && (link == 0 || link == rec.Link || !t.claimedByAnother(link)) {
 		rec.Link = link
 	}
-	t.first = false
+	rec.LinkChecked = true
 	return link != 0 && link != rec.Link
 }
 
@@ -116,6 +125,7 @@ func (t *target) hasLink() bool {
 }
 
 func (t *target) close() {
+	t.unlockLink()
 	t.own.Close()
 	t.standIn.Close()
 }

@@ -17,6 +17,7 @@ const (
 	firstRetry     = 2 * time.Second
 	slowestRetry   = time.Minute
 	slowestOfStuck = 10 * time.Minute
+	hurriedDel     = 5 * time.Second
 	maxStuck       = 256
 )
 
@@ -25,7 +26,10 @@ const (
 // record says what is still owed, and when to try again.
 func (a *attachment) teardown(ctx context.Context, cause string) error {
 	found := a.rec.State
-	target := a.beginRemoval(cause)
+	// Past maxHold a runtime must get its answer, however long a delegate hangs.
+	hurried := a.byRuntime && !a.rec.RemovingSince.IsZero() && holdIsOver(a.rec)
+	a.beginRemoval(cause)
+	target := &target{attachment: a}
 	defer target.close()
 
 	err := a.endInterruptedCall(found)
@@ -35,7 +39,7 @@ func (a *attachment) teardown(ctx context.Context, cause string) error {
 			err = cmp.Or(err, context.Cause(ctx))
 			break
 		}
-		err = joinErrors(err, a.undo(ctx, position, target))
+		err = joinErrors(err, a.undo(ctx, position, target, hurried))
 	}
 	if err == nil {
 		a.note()
@@ -47,10 +51,13 @@ func (a *attachment) teardown(ctx context.Context, cause string) error {
 	return err
 }
 
-func (a *attachment) beginRemoval(cause string) *target {
+func (a *attachment) beginRemoval(cause string) {
 	rec := a.rec
 	if rebooted(rec, rec.Pinned()) {
-		rec.Call = nil
+		// Its PID may be from the earlier boot. Its token is harmless if so.
+		if rec.Call != nil {
+			rec.Call = &state.Call{Token: rec.Call.Token}
+		}
 		// Progress is not synced, so any delegate may have run.
 		for i := range rec.Steps {
 			if rec.State == state.Adding && rec.Steps[i].Stage == state.Pending {
@@ -58,18 +65,16 @@ func (a *attachment) beginRemoval(cause string) *target {
 			}
 		}
 	}
-	target := &target{attachment: a, first: rec.RemovingSince.IsZero()}
 	if rec.State != state.Stuck {
 		rec.State = state.Removing
 	}
 	// A clock that was set back must not extend the hold.
-	if now := time.Now().UTC(); target.first || rec.RemovingSince.After(now) {
+	if now := time.Now().UTC(); rec.RemovingSince.IsZero() || rec.RemovingSince.After(now) {
 		rec.RemovingSince = now
 	}
 	rec.Cause = cmp.Or(rec.Cause, state.ErrorText(errors.New(cause)))
 	rec.Attempts++
 	rec.NextRetry = time.Time{} // If we are killed, it is due at once.
-	return target
 }
 
 // endInterruptedCall keeps a process of a killed operation from allocating after the cleanup.
@@ -90,7 +95,12 @@ func (a *attachment) endInterruptedCall(interrupted state.State) error {
 }
 
 // undo gets one delegate's DEL done, and notes how that went.
-func (a *attachment) undo(ctx context.Context, position int, target *target) error {
+func (a *attachment) undo(ctx context.Context, position int, target *target, hurried bool) error {
+	if hurried {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, hurriedDel, fmt.Errorf("no answer within %s, and maxHold is over", hurriedDel))
+		defer cancel()
+	}
 	step := &a.rec.Steps[position]
 	began := time.Now()
 	err := a.deleteWithFallback(ctx, position, target)
@@ -114,7 +124,7 @@ func (a *attachment) deleteWithFallback(ctx context.Context, position int, targe
 		return err
 	}
 
-	netns, failure := target.netnsFor(d)
+	netns, failure := target.netnsFor(ctx, d)
 	if failure == nil && netns != "" {
 		// Some plugins fail for good once their link is gone, so then they get
 		// a second call, with no namespace to look in.
@@ -147,7 +157,8 @@ func (a *attachment) forget(tombstone state.Tombstone) error {
 	if err := pin.Remove(a.rec.Pin); err != nil {
 		return err
 	}
-	if tombstone != state.NoTombstone {
+	// With no delegates known, a later DEL may know better.
+	if tombstone != state.NoTombstone && len(a.rec.Steps) > 0 {
 		_ = a.store.Bury(a.name, tombstone)
 	}
 	a.store.Unbury(a.name, state.Occupied)

@@ -64,7 +64,7 @@ func (s Store) Log(event Event) {
 		return
 	}
 	defer file.Close()
-	written, writeErr := file.Write(append(line, '\n'))
+	written, writeErr := file.Write(append(PrintableJSON(line), '\n'))
 	info, err := file.Stat()
 	if err != nil {
 		return

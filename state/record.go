@@ -98,6 +98,8 @@ type Progress struct {
 	Call *Call `json:"call,omitempty"`
 	// Link is the index of the link that we know under the ifname, or 0.
 	Link int `json:"link,omitempty"`
+	// LinkChecked is set once a teardown has brought Link up to date.
+	LinkChecked bool `json:"linkChecked,omitempty"`
 	// Alias is another path under which the runtime has shown the namespace.
 	Alias          string    `json:"alias,omitempty"`
 	AbandonedSince time.Time `json:"abandonedSince,omitzero"`

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"cni-ledger/lock"
+	"cni-ledger/state/pin"
 )
 
 // The directories used when the config names none.
@@ -52,11 +53,26 @@ func (s Store) PinPath(name Name) string { return filepath.Join(s.pinsDir(), s.t
 // LockPath returns the path of the lock with the given name.
 func (s Store) LockPath(name string) string { return filepath.Join(s.locksDir(), name) }
 
-// ReaperLockPath returns the path of the lock that this ledger's reaper holds.
-func (s Store) ReaperLockPath() string { return s.LockPath(reaperLockPrefix + s.tag()) }
+// ReaperLockPath returns the path of the reaper's lock. A node has one reaper
+// for each ledger; but one that a stray call started in other namespaces cannot
+// do the runtime's work, and so must not hold the runtime's lock.
+func (s Store) ReaperLockPath(view pin.View, bootID string) string {
+	return s.LockPath(reaperLockPrefix + s.tag() + "." + digest(fmt.Sprint(view.Net, view.PID, bootID), 8))
+}
 
-// ReaperRuns reports whether a reaper is watching this ledger.
-func (s Store) ReaperRuns() bool { return lock.Held(s.ReaperLockPath()) }
+// ReaperRuns reports whether any reaper is watching this ledger.
+func (s Store) ReaperRuns() bool {
+	names, _ := fileNames(s.locksDir())
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, reaperLockPrefix+s.tag()) && lock.Held(s.LockPath(name))
+	})
+}
+
+// Exists reports whether dataDir has ever been prepared.
+func (s Store) Exists() bool {
+	_, err := os.Stat(s.recordsDir())
+	return err == nil
+}
 
 // HasPin reports whether there is a file at PinPath, mounted or not.
 func (s Store) HasPin(name Name) bool {

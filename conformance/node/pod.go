@@ -170,7 +170,9 @@ func Command(verb, config string, pod Pod) *exec.Cmd {
 func (n *Node) Call(verb, config string, pod Pod) Result { return n.Exec(Command(verb, config, pod)) }
 
 // Begin is Call without the wait.
-func (n *Node) Begin(verb, config string, pod Pod) *Process { return n.Start(Command(verb, config, pod)) }
+func (n *Node) Begin(verb, config string, pod Pod) *Process {
+	return n.Start(Command(verb, config, pod))
+}
 
 // Through returns cmd with a command such as unshare put before it.
 func Through(cmd *exec.Cmd, prefix ...string) *exec.Cmd {

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
-	types020 "github.com/containernetworking/cni/pkg/types/020"
 	types040 "github.com/containernetworking/cni/pkg/types/040"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/types/create"
@@ -95,11 +94,6 @@ func parseResult(output []byte, version string) (types.Result, error) {
 func validate(result types.Result) error {
 	null := false
 	switch r := result.(type) {
-	case *types020.Result:
-		if r.IP4 != nil && r.IP4.IP.IP == nil || r.IP6 != nil && r.IP6.IP.IP == nil {
-			return errors.New("an IP has no address")
-		}
-		return nil
 	case *types040.Result:
 		null = slices.Contains(r.Interfaces, nil) || slices.Contains(r.IPs, nil) || slices.Contains(r.Routes, nil)
 	case *types100.Result:

@@ -1,9 +1,11 @@
-package plugin
+package state
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -21,4 +23,18 @@ func Printable(text string) string {
 		text = text[size:]
 	}
 	return safe.String()
+}
+
+// PrintableJSON escapes the unprintable characters that JSON allows as they are.
+func PrintableJSON(data []byte) (safe []byte) {
+	for _, r := range string(data) {
+		if unicode.IsPrint(r) || r == '\n' {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	return safe
 }

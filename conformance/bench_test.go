@@ -1,0 +1,195 @@
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"cni-ledger/conformance/node"
+)
+
+const noop = `{"type":"noop"}`
+
+func pods(n *Node, prefix string, count int) (made []Pod) {
+	for i := range count {
+		made = append(made, n.Pod(fmt.Sprint(prefix, i)))
+	}
+	return made
+}
+
+func TestBenchLifecycle(t *testing.T) {
+	bench(t, func(n *Node) {
+		all := subjects(n, bridge, portmap)
+		// As on a real node, the bridge is up and the reaper is running.
+		n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, with(bridge, keys{"ipam": nil, "isGateway": nil})), n.Pod("resident"))))
+		pod := n.Pod("web")
+		times := interleave(n, all, pod, *benchRounds)
+		n.Report("bridge + host-local + portmap, %d rounds; plain: %.1f ms, or %.1f ms with the repeated DEL",
+			*benchRounds, quantile(times[0].once, 0.5), quantile(times[0].repeated, 0.5))
+		for i, s := range all[1:] {
+			n.Report("  %s: ADD + DEL %s", s.label, paired(times[i+1].once, times[0].once))
+			n.Report("  %s: with the repeated DEL %s", s.label, paired(times[i+1].repeated, times[0].repeated))
+		}
+
+		configs := map[string]string{"cni-ledger": entry(nil, bridge, portmap)}
+		if len(all) > 2 {
+			configs["multus"] = single("multus", `{"type":"multus","delegates":[`+conflist("1.1.0", "inner", bridge, portmap)+`]}`)
+		}
+		for plugin, config := range configs {
+			add, result := peakMiB(n, direct(plugin, "ADD", config, pod))
+			n.OK(result)
+			del, result := peakMiB(n, direct(plugin, "DEL", config, pod))
+			n.OK(result)
+			n.Report("  %s: peak memory %.1f MiB", plugin, max(add, del))
+		}
+	})
+}
+
+func TestBenchNoop(t *testing.T) {
+	bench(t, func(n *Node) {
+		all := subjects(n, noop, noop)
+		n.OK(n.Exec(all[1].command(n, "add", n.Pod("resident"), 1)))
+		times := interleave(n, all, n.Pod("web"), *benchRounds)
+		n.Report("two no-op delegates; plain: %.1f ms", quantile(times[0].once, 0.5))
+		for i, s := range all[1:] {
+			n.Report("  %s: ADD + DEL %s, which adds %.1f ms", s.label,
+				paired(times[i+1].once, times[0].once), quantile(times[i+1].once, 0.5)-quantile(times[0].once, 0.5))
+		}
+	})
+}
+
+func cpuTime(n *Node, pid int) (total time.Duration) {
+	for _, path := range node.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) {
+		nanoseconds, err := strconv.Atoi(strings.Fields(n.Read(path))[0])
+		n.NoError(err)
+		total += time.Duration(nanoseconds)
+	}
+	return total
+}
+
+func TestBenchScale(t *testing.T) {
+	bench(t, func(n *Node) {
+		all, pod := subjects(n, bridge, portmap)[:2], n.Pod("web")
+		command := func(args ...string) float64 {
+			var times []float64
+			for range 21 {
+				times = append(times, milliseconds(func() { n.OK(n.Exec(exec.Command(benchBin+"/cni-ledger", args...))) }))
+			}
+			return quantile(times, 0.5)
+		}
+		// The residents have no-op delegates: a bridge takes only 1,023 ports.
+		var figures [][4]float64
+		for stage, more := range []int{110, 990} {
+			for _, resident := range pods(n, fmt.Sprint("resident", stage, "-"), more) {
+				n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, noop, noop), resident)))
+			}
+			if stage == 0 {
+				reaper, window := node.Reapers()[0], time.Minute
+				before := cpuTime(n, reaper)
+				time.Sleep(window) // The measurement itself.
+				n.Report("idle reaper, 110 attachments: %.3f%% of a core, %.1f MiB",
+					100*float64(cpuTime(n, reaper)-before)/float64(window), float64(statusKiB(reaper, "VmHWM"))/1024)
+			}
+			times := interleave(n, all, pod, *benchRounds/2)
+			figures = append(figures, [4]float64{quantile(times[1].once, 0.5), quantile(times[0].once, 0.5), command("list"), command("gc")})
+		}
+		n.Report("1,100 attachments against 110:")
+		for i, label := range []string{"ADD + DEL", "the plain chain's ADD + DEL beside them", "list", "a reaper pass (gc)"} {
+			n.Report("  %s: %.2f (%.1f ms, %.1f ms)", label, figures[1][i]/figures[0][i], figures[1][i], figures[0][i])
+		}
+	})
+}
+
+func atOnce(n *Node, s subject, verb string, burst []Pod) {
+	var running []*node.Process
+	for i, pod := range burst {
+		running = append(running, n.Start(s.command(n, verb, pod, 8000+i)))
+	}
+	for _, process := range running {
+		n.OK(process.Wait())
+	}
+}
+
+func TestBenchBurst(t *testing.T) {
+	bench(t, func(n *Node) {
+		all, burst := subjects(n, bridge, portmap)[:2], pods(n, "pod", 110)
+		interleave(n, all, burst[0], 0)
+		var times [2][]float64
+		for round := range 7 {
+			for _, i := range []int{round % 2, 1 - round%2} {
+				times[i] = append(times[i], milliseconds(func() {
+					atOnce(n, all[i], "add", burst)
+					atOnce(n, all[i], "del", burst)
+				}))
+			}
+		}
+		n.Report("110 pods added at once, then deleted at once: %s; plain: %.1f s", paired(times[1], times[0]), mean(times[0])/1000)
+	})
+}
+
+func TestBenchReboot(t *testing.T) {
+	bench(t, func(n *Node) {
+		all := subjects(n, bridge, portmap)[:2]
+		var times [2][]float64
+		for range 3 {
+			for i, s := range all {
+				dead := pods(n, "pod", 110)
+				for port, pod := range dead {
+					n.OK(n.Exec(s.command(n, "add", pod, 8000+port)))
+				}
+				n.Reboot(false)
+				times[i] = append(times[i], milliseconds(func() {
+					if s.name == "ledger" {
+						n.Start(exec.Command(benchBin+"/cni-ledger", "reaper"))
+						n.Await("the ledger is empty", func() bool { return len(node.Records()) == 0 })
+						return
+					}
+					for port, pod := range dead {
+						n.OK(n.Exec(s.command(n, "del", pod, 8000+port)))
+					}
+				}))
+				n.Empty(node.Leases())
+			}
+		}
+		n.Report("110 attachments reclaimed after a reboot, against 110 plain DELs in turn: %s; plain: %.1f s", paired(times[1], times[0]), mean(times[0])/1000)
+	})
+}
+
+func TestBenchLimits(t *testing.T) {
+	bench(t, func(n *Node) {
+		const limit = 4<<20 - 4096
+		many := func(plugin string, count int) []string { return strings.Fields(strings.Repeat(plugin+" ", count)) }
+		padded := func(size int) string { return with(noop, keys{"padding": strings.Repeat("x", size)}) }
+		route := `{"dst":"10.90.0.0/24","gw":"10.90.0.1"},`
+		n.Write("/run/result", `{"cniVersion":"1.1.0","routes":[`+strings.Repeat(route, limit/len(route))+`{"dst":"::/0"}]}`)
+		for name, script := range map[string]string{"large": "cat /run/result", "endless": "exec yes"} {
+			n.NoError(os.WriteFile(benchBin+"/"+name, []byte("#!/bin/sh\n[ $CNI_COMMAND = DEL ] || "+script+"\n"), 0o755))
+		}
+		n.Report("inputs at and past the limits, ADD:")
+		for _, c := range []struct {
+			label, config string
+			exit          int
+		}{
+			{"64 delegates in 4 MiB", entry(noReaper, many(padded(limit/64), 64)...), 0},
+			{"one delegate of 4 MiB", entry(noReaper, padded(limit)), 0},
+			{"4 MiB of routes in a result", entry(noReaper, `{"type":"large"}`), 0},
+			{"65 delegates", entry(noReaper, many(noop, 65)...), 1},
+			{"250,000 delegates", entry(noReaper, many(noop, 250_000)...), 1},
+			{"8 MiB of config", entry(noReaper, padded(8<<20)), 1},
+			{"100 MiB of config", entry(noReaper, padded(100<<20)), 1},
+			{"endless output", entry(noReaper, `{"type":"endless"}`), 1},
+		} {
+			pod := n.Pod("web")
+			took := milliseconds(func() { n.Equal(c.exit, n.Exec(direct("cni-ledger", "ADD", c.config, pod)).Exit) })
+			n.OK(n.Exec(direct("cni-ledger", "DEL", entry(noReaper, noop), pod)))
+			peak, _ := peakMiB(n, direct("cni-ledger", "ADD", c.config, pod))
+			n.OK(n.Exec(direct("cni-ledger", "DEL", entry(noReaper, noop), pod)))
+			pod.Remove()
+			n.Report("  %s: %s in %.0f ms and %.0f MiB", c.label, []string{"handled", "refused"}[c.exit], took, peak)
+		}
+	})
+}
