@@ -62,7 +62,7 @@ soak: harness
 	$(CONFORMANCE) -timeout 3h -run '^TestSoak$$' -v -lifecycles 10000 $(ARGS)
 
 bench: harness
-	go build -C conformance -o ../bin/tools/noop ./noop
+	go build -C conformance -ldflags '-s -w' -o ../bin/tools/ ./noop ./bare
 	$(CONFORMANCE) -timeout 1h -run '^TestBench' -parallel 1 -bench-report $(ARGS)
 
 fuzz:

@@ -32,7 +32,7 @@ func bench(t *testing.T, body func(n *Node)) {
 	}
 	for _, line := range node.Reports(t, func(n *Node) {
 		n.Sh("mkdir -p %s /var/lib/cni %s; mount --bind %[1]s /var/lib/cni", disk, benchBin)
-		n.Sh("ln -s %s/* %s %s %s", n.Plugins, node.Built("cni-ledger"), node.Built("tools/noop"), benchBin)
+		n.Sh("ln -s %s/* %s %s %s %s", n.Plugins, node.Built("cni-ledger"), node.Built("tools/noop"), node.Built("tools/bare"), benchBin)
 		if path := os.Getenv("MULTUS_BIN"); path != "" {
 			n.NoError(os.Symlink(path, filepath.Join(benchBin, "multus")))
 		}
@@ -50,7 +50,8 @@ func subjects(n *Node, chain ...string) []subject {
 	n.Write(node.ConfDir+"/ledger.conflist", conflist("1.1.0", "ledger", ledger(nil, chain...)))
 	n.Write(node.ConfDir+"/multus.conflist", conflist("1.1.0", "multus",
 		`{"type":"multus","capabilities":{"portMappings":true},"delegates":[`+conflist("1.1.0", "inner", chain...)+`]}`))
-	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}}
+	n.Write(node.ConfDir+"/bare.conflist", conflist("1.1.0", "bare", ledger(keys{"type": "bare"}, chain...)))
+	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}}
 	if os.Getenv("MULTUS_BIN") != "" {
 		all = append(all, subject{"multus", "Multus thin"})
 	}
@@ -77,7 +78,9 @@ func interleave(n *Node, all []subject, pod Pod, rounds int) []lifecycleTimes {
 	times, random := make([]lifecycleTimes, len(all)), rand.New(rand.NewPCG(1, 1))
 	for round := -warmUp; round < rounds; round++ {
 		for _, i := range random.Perm(len(all)) {
-			call := func(verb string) float64 { return milliseconds(func() { n.OK(n.Exec(all[i].command(n, verb, pod, 8080))) }) }
+			call := func(verb string) float64 {
+				return milliseconds(func() { n.OK(n.Exec(all[i].command(n, verb, pod, 8080))) })
+			}
 			once := call("add") + call("del")
 			if repeated := once + call("del"); round >= 0 {
 				times[i].once, times[i].repeated = append(times[i].once, once), append(times[i].repeated, repeated)

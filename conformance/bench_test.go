@@ -36,7 +36,7 @@ func TestBenchLifecycle(t *testing.T) {
 		}
 
 		configs := map[string]string{"cni-ledger": entry(nil, bridge, portmap)}
-		if len(all) > 2 {
+		if os.Getenv("MULTUS_BIN") != "" {
 			configs["multus"] = single("multus", `{"type":"multus","delegates":[`+conflist("1.1.0", "inner", bridge, portmap)+`]}`)
 		}
 		for plugin, config := range configs {

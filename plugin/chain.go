@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -93,23 +92,20 @@ func quote(text string) json.RawMessage {
 	return quoted
 }
 
-// stream encodes an object without copying or checking its values again: one
+// parts encodes an object without copying or checking its values again: one
 // large value may go to each of 64 delegates. Keys with a nil value are left out.
-func stream(object state.Object) io.Reader {
-	parts, separator := []io.Reader{strings.NewReader("{")}, ""
+func parts(object state.Object) [][]byte {
+	encoded, separator := [][]byte{[]byte("{")}, ""
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		if object[key] != nil {
-			parts = append(parts, strings.NewReader(separator+string(quote(key))+":"), bytes.NewReader(object[key]))
+			encoded = append(encoded, []byte(separator+string(quote(key))+":"), object[key])
 			separator = ","
 		}
 	}
-	return io.MultiReader(append(parts, strings.NewReader("}"))...)
+	return append(encoded, []byte("}"))
 }
 
-func encode(object state.Object) json.RawMessage {
-	data, _ := io.ReadAll(stream(object))
-	return data
-}
+func encode(object state.Object) json.RawMessage { return bytes.Join(parts(object), nil) }
 
 // sameChain reports whether two chains would give their delegates the same input.
 func sameChain(a, b *state.Chain) bool {

@@ -60,15 +60,14 @@ func (r *request) del() error {
 // remove answers a DEL from a record.
 func (r *request) remove(ctx context.Context, a *attachment) error {
 	rec := a.rec
-	shown := pin.Identify(r.args.Netns)
-	sameNetns := shown == rec.Netns.ID && (rec.Pinned() || shown.Proves(rec.Netns.ID))
-	ours := sameNetns || slices.Contains([]string{"", rec.Netns.Path, rec.Alias}, absolute(r.args.Netns))
+	path := absolute(r.args.Netns)
+	ours := slices.Contains([]string{"", rec.Netns.Path, rec.Alias}, path)
+	if !ours && pin.Holds(path, rec.Netns.ID) && (rec.Pinned() || pin.Identify(path).Proves(rec.Netns.ID)) {
+		ours, rec.Alias = true, path
+	}
 	if !ours && r.judge(rec, new(pin.Census)).Fate == Alive {
 		r.warn(r.key, fmt.Sprintf("DEL for namespace %q leaves %s alone, which lives in another", r.args.Netns, rec.Key))
 		return nil
-	}
-	if sameNetns && !rec.Pinned() {
-		rec.Alias = absolute(r.args.Netns)
 	}
 	if rec.Result == nil && chainVersion(&rec.Chain) == r.config.version() {
 		rec.Result = r.config.prevResult

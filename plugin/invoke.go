@@ -50,10 +50,11 @@ func (a *attachment) invoke(ctx context.Context, c call) (output []byte, err err
 	}
 	run := delegate.Call{
 		Binary: binary,
-		Env: append(os.Environ(),
-			"CNI_COMMAND="+c.verb, "CNI_CONTAINERID="+rec.ContainerID, "CNI_IFNAME="+rec.IfName,
-			"CNI_NETNS="+c.netns, "CNI_ARGS="+rec.CNIArgs, "CNI_PATH="+cniPath),
-		Stdin:   stream(config),
+		Env: []string{
+			"CNI_COMMAND=" + c.verb, "CNI_CONTAINERID=" + rec.ContainerID, "CNI_IFNAME=" + rec.IfName,
+			"CNI_NETNS=" + c.netns, "CNI_ARGS=" + rec.CNIArgs, "CNI_PATH=" + cniPath,
+		},
+		Stdin:   parts(config),
 		Stderr:  a.messages,
 		Timeout: d.Timeout,
 		Token:   delegate.NewToken(string(a.name)),

@@ -28,7 +28,7 @@ func boundStdin() *types.Error {
 		return types.NewError(types.ErrIOFailure, Type+": buffer stdin: "+err.Error(), "")
 	}
 	buffer := os.NewFile(uintptr(fd), "stdin")
-	size, err := io.Copy(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, maxInput+1))
+	size, err := io.CopyBuffer(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, maxInput+1), make([]byte, 4096))
 	if err != nil {
 		return types.NewError(types.ErrIOFailure, Type+": read stdin: "+err.Error(), "")
 	}
@@ -41,6 +41,12 @@ func boundStdin() *types.Error {
 
 // write gives up when ctx ends, for a caller that does not read.
 func write(ctx context.Context, to *os.File, data []byte) error {
+	// A pipe that has any room takes this much at once.
+	const pipeBuf = 4096
+	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(to.Fd()), Events: unix.POLLOUT}}, 0); ready == 1 && len(data) <= pipeBuf {
+		_, err := to.Write(data)
+		return err
+	}
 	done := make(chan error, 1)
 	go func() {
 		_, err := to.Write(data)

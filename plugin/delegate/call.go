@@ -13,8 +13,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -25,10 +26,6 @@ import (
 const MaxOutput = 4 << 20
 
 const (
-	maxStderr = 32 << 10
-	// pipeGrace is how long output may trail a delegate's exit. A helper that
-	// it left running can keep the pipes open for good.
-	pipeGrace = 500 * time.Millisecond
 	// busyRetry is the pause while someone is still writing the binary.
 	busyRetry   = 100 * time.Millisecond
 	busyRetries = 50
@@ -40,6 +37,7 @@ var (
 	// ErrStillRunning marks a call whose processes could not be ended.
 	ErrStillRunning = errors.New("its processes are still running")
 
+	errTimedOut      = errors.New("timed out")
 	errTooMuchOutput = errors.New("printed more than the limit of 4 MiB")
 )
 
@@ -59,9 +57,11 @@ func Find(plugin, cniPath string) (string, error) {
 
 // A Call is one run of a plugin.
 type Call struct {
-	Binary  string
-	Env     []string
-	Stdin   io.Reader
+	Binary string
+	// Env overrides variables of our own environment.
+	Env []string
+	// Stdin is the input, in parts.
+	Stdin   [][]byte
 	Stderr  io.Writer
 	Timeout time.Duration
 	// Token marks the call's processes; see NewToken.
@@ -73,96 +73,83 @@ type Call struct {
 // Run returns what the plugin printed. If the plugin does not return by itself,
 // Run ends its processes first. A plugin's own error is a *types.Error.
 func (c Call) Run(ctx context.Context) ([]byte, error) {
-	ctx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	timer := time.AfterFunc(c.Timeout, func() { abort(fmt.Errorf("timed out after %s", c.Timeout)) })
-	defer timer.Stop()
-	stdout := &boundedBuffer{limit: MaxOutput, full: func() { abort(errTooMuchOutput) }}
-	stderr := &boundedBuffer{limit: maxStderr, full: func() {}}
-
-	cmd, err := c.start(ctx, stdout, stderr)
+	deadline := time.Now().Add(c.Timeout)
+	plugin, err := c.start(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotStarted, err)
 	}
-	trace := traceOf(c.Token, cmd.Process.Pid)
+	defer plugin.close()
+	trace := traceOf(c.Token, plugin.pid)
 	if c.Started != nil {
 		c.Started(trace)
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
 
-	select {
-	case err = <-exited:
-	case <-ctx.Done():
-		cause, grace := context.Cause(ctx), overdue
+	if cause := plugin.wait(ctx, deadline); cause != nil {
+		grace := overdue
 		if errors.Is(cause, errTooMuchOutput) {
 			grace = Grace{}
+		} else if errors.Is(cause, errTimedOut) {
+			cause = fmt.Errorf("%w after %s", cause, c.Timeout)
 		}
 		if err := trace.End(grace); err != nil {
 			return nil, fmt.Errorf("%w, and %w", cause, err)
 		}
-		_ = cmd.Process.Kill() // In case /proc hid it from us.
-		if <-exited != nil {
+		if !plugin.exited {
+			_ = syscall.Kill(plugin.pid, syscall.SIGKILL) // In case /proc hid it from us.
+		}
+		// It may have finished within its grace.
+		if plugin.wait(context.Background(), time.Now().Add(pipeGrace)) != nil || !plugin.succeeded() {
 			return nil, cause
 		}
 	}
-	if errors.Is(context.Cause(ctx), errTooMuchOutput) {
-		return nil, errTooMuchOutput
+	if !plugin.succeeded() {
+		return nil, failure(plugin, trace)
 	}
-	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
-		_, _ = c.Stderr.Write(stderr.data)
-		return stdout.data, nil
-	}
-	return nil, failure(err, stdout.data, stderr.data, trace)
+	_, _ = c.Stderr.Write(plugin.output[stderr])
+	return plugin.output[stdout], nil
 }
 
-func (c Call) start(ctx context.Context, stdout, stderr io.Writer) (*exec.Cmd, error) {
+func (c Call) start(ctx context.Context) (*child, error) {
+	env := environment(append(slices.Clip(c.Env), markFor(c.Token)))
 	for try := 0; ; try++ {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		cmd := &exec.Cmd{
-			Path: c.Binary, Args: []string{c.Binary}, Env: append(c.Env, markFor(c.Token)),
-			Stdin: c.Stdin, Stdout: stdout, Stderr: stderr,
-			SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
-			WaitDelay:   pipeGrace,
+		plugin, err := spawn(c.Binary, env, c.Stdin)
+		if err == nil {
+			return plugin, nil
 		}
-		if err := cmd.Start(); !errors.Is(err, syscall.ETXTBSY) || try == busyRetries {
-			return cmd, err
+		if !errors.Is(err, syscall.ETXTBSY) || try == busyRetries {
+			return nil, fmt.Errorf("%s: %w", c.Binary, err)
 		}
 		time.Sleep(busyRetry)
 	}
 }
 
+// environment returns our own, with some variables replaced.
+func environment(replacements []string) []string {
+	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name := variable[:strings.IndexByte(variable, '=')+1]
+		return slices.ContainsFunc(replacements, func(replacement string) bool { return strings.HasPrefix(replacement, name) })
+	}), replacements...)
+}
+
 // failure explains a bad exit. Without a CNI error on stdout the plugin did
 // not return but crashed, and may have left a child that is about to allocate.
-func failure(exit error, stdout, stderr []byte, trace Trace) error {
+func failure(plugin *child, trace Trace) error {
 	reported := new(types.Error)
-	if json.Unmarshal(stdout, reported) == nil && (reported.Msg != "" || reported.Code != 0) {
+	if json.Unmarshal(plugin.output[stdout], reported) == nil && (reported.Msg != "" || reported.Code != 0) {
 		return reported
 	}
-	err := fmt.Errorf("ended without a CNI error (%w)", exit)
-	if said := bytes.TrimSpace(stderr); len(said) > 0 {
+	err := fmt.Errorf("ended without a CNI error (exit status %d)", plugin.status.ExitStatus())
+	if plugin.status.Signaled() {
+		err = fmt.Errorf("crashed (%s)", plugin.status.Signal())
+	}
+	if said := bytes.TrimSpace(plugin.output[stderr]); len(said) > 0 {
 		err = fmt.Errorf("%w: %.512s", err, said)
 	}
 	if endErr := trace.End(overdue); endErr != nil {
 		return fmt.Errorf("%w, and %w", err, endErr)
 	}
 	return err
-}
-
-// A boundedBuffer keeps the start of a stream and discards the rest.
-type boundedBuffer struct {
-	data  []byte
-	limit int
-	full  func()
-}
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	room := b.limit - len(b.data)
-	if len(p) > room {
-		b.full()
-	}
-	b.data = append(b.data, p[:min(len(p), room)]...)
-	return len(p), nil
 }
