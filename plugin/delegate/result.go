@@ -14,13 +14,20 @@ import (
 	"github.com/containernetworking/cni/pkg/types/create"
 )
 
+// largeResult is the size from which a result is passed on as it was printed.
+// Encoding it anew would double the time, only to drop unknown keys.
+const largeResult = 256 << 10
+
 // ConvertResult checks a result and returns it in version to, as libcni would
 // pass it on. A result that names no version is taken to be in version from.
 // Errors never quote the result, which may echo a config.
 func ConvertResult(output []byte, from, to string) (json.RawMessage, error) {
-	result, err := parseResult(output, from)
+	result, versioned, err := parseResult(output, from)
 	if err != nil {
 		return nil, err
+	}
+	if result.Version() == to && len(versioned) > largeResult {
+		return versioned, nil
 	}
 	if result.Version() != to {
 		if result, err = result.GetAsVersion(to); err != nil {
@@ -29,7 +36,7 @@ func ConvertResult(output []byte, from, to string) (json.RawMessage, error) {
 	}
 	if current, ok := result.(*types100.Result); ok {
 		// The same JSON as Result.MarshalJSON gives, without its detour through
-		// a map, which takes many times a large result's size in memory.
+		// a map, which takes many times a result's size in memory.
 		type fields types100.Result
 		withoutEmptyDNS := struct {
 			*fields
@@ -45,17 +52,18 @@ func ConvertResult(output []byte, from, to string) (json.RawMessage, error) {
 
 // DecodeResult returns a result from ConvertResult in the current version.
 func DecodeResult(stored json.RawMessage) (*types100.Result, error) {
-	result, err := parseResult(stored, "")
+	result, _, err := parseResult(stored, "")
 	if err != nil {
 		return nil, err
 	}
 	return types100.GetResult(result)
 }
 
-func parseResult(output []byte, version string) (types.Result, error) {
+// parseResult also returns the output with its version filled in.
+func parseResult(output []byte, version string) (types.Result, []byte, error) {
 	output = bytes.TrimSpace(output)
 	if len(output) == 0 {
-		return nil, errors.New("no result")
+		return nil, nil, errors.New("no result")
 	}
 	var head struct {
 		CNIVersion string `json:"cniVersion"`
@@ -63,13 +71,13 @@ func parseResult(output []byte, version string) (types.Result, error) {
 		Msg        string `json:"msg"`
 	}
 	if output[0] != '{' {
-		return nil, errors.New("malformed result: not a JSON object")
+		return nil, nil, errors.New("malformed result: not a JSON object")
 	}
 	if err := json.Unmarshal(output, &head); err != nil {
-		return nil, fmt.Errorf("malformed result: %w", err)
+		return nil, nil, fmt.Errorf("malformed result: %w", err)
 	}
 	if head.Code != 0 && head.Msg != "" {
-		return nil, fmt.Errorf("malformed result: an error with exit status 0: %s", head.Msg)
+		return nil, nil, fmt.Errorf("malformed result: an error with exit status 0: %s", head.Msg)
 	}
 	if head.CNIVersion == "" {
 		// Of two equal keys the last counts, which also overrides an empty one.
@@ -84,9 +92,9 @@ func parseResult(output []byte, version string) (types.Result, error) {
 		err = validate(result)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("malformed result: %w", err)
+		return nil, nil, fmt.Errorf("malformed result: %w", err)
 	}
-	return result, nil
+	return result, output, nil
 }
 
 // validate rejects what would make a runtime, or a conversion, fail or panic
