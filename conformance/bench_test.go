@@ -116,18 +116,21 @@ func atOnce(n *Node, s subject, verb string, burst []Pod) {
 
 func TestBenchBurst(t *testing.T) {
 	bench(t, func(n *Node) {
-		all, burst := subjects(n, bridge, portmap)[:2], pods(n, "pod", 110)
+		all, burst := subjects(n, bridge, portmap)[:3], pods(n, "pod", 110)
 		interleave(n, all, burst[0], 0)
-		var times [2][]float64
-		for round := range 7 {
-			for _, i := range []int{round % 2, 1 - round%2} {
+		var times [3][]float64
+		for round := range max(3, *benchRounds/33) {
+			for _, i := range []int{round % 3, (round + 1) % 3, (round + 2) % 3} {
 				times[i] = append(times[i], milliseconds(func() {
 					atOnce(n, all[i], "add", burst)
 					atOnce(n, all[i], "del", burst)
 				}))
 			}
 		}
-		n.Report("110 pods added at once, then deleted at once: %s; plain: %.1f s", paired(times[1], times[0]), mean(times[0])/1000)
+		n.Report("110 pods added at once, then deleted at once, %d rounds; plain: %.1f s", len(times[0]), mean(times[0])/1000)
+		for i, s := range all[1:] {
+			n.Report("  %s: %s", s.label, paired(times[i+1], times[0]))
+		}
 	})
 }
 

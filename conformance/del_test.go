@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"cni-ledger/conformance/fault"
@@ -201,6 +202,28 @@ func TestLostPin(t *testing.T) {
 		n.NotEqual(heir.Inode(), call.NetnsInode)
 		n.Alive(heir)
 		n.Len(node.Leases(), 1)
+	})
+}
+
+func TestKernelWithoutCookies(t *testing.T) {
+	each(t, map[string]bool{"pin held": false, "pin lost": true}, func(n *Node, lost bool) {
+		old := func(step node.Step) node.Decision {
+			if step.Call == "getsockopt" {
+				return node.Decision(syscall.ENOPROTOOPT)
+			}
+			return node.Proceed
+		}
+		config, pod := entry(noReaper, bridge), n.Pod("web")
+		n.OK(n.Trace(node.Command("ADD", config, pod), old))
+		if lost {
+			n.Sh("umount %s", node.Pins()[0])
+		}
+		n.OK(n.Trace(gcNow(), old))
+		n.Alive(pod)
+		n.OK(n.Trace(node.Command("DEL", config, pod), old))
+		n.Equal(lost, only(n.TakeCalls(), "bridge", "DEL")[0].NetnsInode != pod.Inode(), "a stand-in")
+		pod.Remove()
+		n.Clean()
 	})
 }
 

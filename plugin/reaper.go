@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// lookInterval has the reaper notice new work within 5 s, with time to spare.
-	lookInterval = 3 * time.Second
+	// lookInterval has the reaper notice new work within 5 s. Each look costs
+	// three stat calls for each attachment, which is all that an idle reaper does.
+	lookInterval = 4 * time.Second
 	// shortestSleep lets one look serve many teardowns that end close together.
 	shortestSleep = 100 * time.Millisecond
 	maxRetries    = 2
@@ -70,7 +71,7 @@ type fileStamp struct {
 func (l *Ledger) RunReaper(strayGrace time.Duration) error {
 	ownPath()
 	closeInheritedFiles()
-	debug.SetGCPercent(25)
+	debug.SetGCPercent(50)
 	r := &reaper{
 		Ledger: l, strayGrace: strayGrace, known: map[state.Name]*watched{},
 		finished: make(chan job), fresh: lane{limit: maxTeardowns}, retries: lane{limit: maxRetries},

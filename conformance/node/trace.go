@@ -69,6 +69,7 @@ var tracedCalls = map[uint32]tracedCall{
 	unix.SYS_MOUNT:      {"mount", 1, none, true},
 	unix.SYS_UMOUNT2:    {"unmount", 0, none, true},
 	unix.SYS_CLONE:      {"fork", none, none, true},
+	unix.SYS_GETSOCKOPT: {"getsockopt", none, none, false},
 	unix.SYS_KILL:       {"kill", none, none, true},
 }
 

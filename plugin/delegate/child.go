@@ -3,6 +3,7 @@ package delegate
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -18,9 +19,14 @@ type child struct {
 	pid    int
 	status syscall.WaitStatus
 	exited bool
+	// ticking is set if events cannot tell us of the exit.
+	ticking bool
 	// fds holds stdin, stdout, stderr and a pidfd, each -1 once closed. There
 	// is no pidfd before Linux 5.3.
-	fds    [4]int
+	fds [4]int
+	// events is an epoll set of fds. Waiting for it in Go's own poller, and not
+	// in a system call, lets the runtime's monitor thread sleep too.
+	events *os.File
 	input  [][]byte
 	output [3][]byte
 }
@@ -32,17 +38,23 @@ const (
 	pidfd
 )
 
+var awaited = [...]int16{stdin: unix.POLLOUT, stdout: unix.POLLIN, stderr: unix.POLLIN, pidfd: unix.POLLIN}
+
 const (
 	maxStderr = 32 << 10
 	// pipeGrace is how long output may trail a delegate's exit. A helper that
 	// it left running can keep the pipes open for good.
 	pipeGrace = 500 * time.Millisecond
-	// tick is how soon a cancellation is noticed.
-	tick = 200 * time.Millisecond
 )
 
 func spawn(binary string, env []string, input [][]byte) (*child, error) {
 	c := &child{fds: [4]int{-1, -1, -1, -1}, input: slices.Clone(input)}
+	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	_, _ = unix.FcntlInt(uintptr(set), unix.F_SETFL, unix.O_NONBLOCK)
+	c.events = os.NewFile(uintptr(set), "delegate")
 	var theirs []uintptr
 	defer func() {
 		for _, fd := range theirs {
@@ -63,20 +75,25 @@ func spawn(binary string, env []string, input [][]byte) (*child, error) {
 	_, _ = unix.FcntlInt(uintptr(c.fds[stdin]), unix.F_SETFL, unix.O_NONBLOCK)
 	// Most inputs fit the pipe. Then even a child that outlives us has all of it.
 	c.feed()
-	var err error
 	c.pid, err = syscall.ForkExec(binary, []string{binary}, &syscall.ProcAttr{
 		Env: env, Files: theirs, Sys: &syscall.SysProcAttr{Setpgid: true, PidFD: &c.fds[pidfd]},
 	})
 	if err != nil {
-		c.fds[pidfd] = -1 // ForkExec has closed it.
 		c.close()
 		return nil, err
 	}
+	for stream, fd := range c.fds {
+		if fd >= 0 && unix.EpollCtl(set, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: uint32(awaited[stream])}) != nil {
+			c.ticking = true
+		}
+	}
+	c.ticking = c.ticking || c.fds[pidfd] < 0
 	return c, nil
 }
 
 // wait returns nil once the child has exited and its output is in, or else why it stopped waiting.
 func (c *child) wait(ctx context.Context, deadline time.Time) error {
+	defer context.AfterFunc(ctx, func() { _ = c.events.SetReadDeadline(time.Now()) })()
 	for {
 		drained := c.fds[stdout] < 0 && c.fds[stderr] < 0
 		if !c.exited && c.reap() {
@@ -91,10 +108,12 @@ func (c *child) wait(ctx context.Context, deadline time.Time) error {
 			return errTimedOut
 		case !c.exited && ctx.Err() != nil:
 			return context.Cause(ctx)
-		case drained && c.fds[pidfd] < 0:
-			c.poll(time.Millisecond)
+		case c.ticking && drained:
+			c.poll(ctx, time.Now().Add(time.Millisecond))
+		case c.ticking:
+			c.poll(ctx, time.Now().Add(100*time.Millisecond))
 		default:
-			c.poll(tick)
+			c.poll(ctx, deadline)
 		}
 	}
 }
@@ -107,13 +126,18 @@ func (c *child) reap() bool {
 	return c.exited
 }
 
-func (c *child) poll(limit time.Duration) {
+func (c *child) poll(ctx context.Context, until time.Time) {
 	var waiting [len(c.fds)]unix.PollFd
 	for stream, fd := range c.fds {
-		waiting[stream] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+		waiting[stream] = unix.PollFd{Fd: int32(fd), Events: awaited[stream]}
 	}
-	waiting[stdin].Events = unix.POLLOUT
-	_, _ = unix.Poll(waiting[:], int(limit.Milliseconds()))
+	_ = c.events.SetReadDeadline(until)
+	if events, err := c.events.SyscallConn(); err == nil {
+		_ = events.Read(func(uintptr) bool {
+			ready, _ := unix.Poll(waiting[:], 0)
+			return ready != 0 || !c.exited && ctx.Err() != nil
+		})
+	}
 	if waiting[stdin].Revents != 0 {
 		c.feed()
 	}
@@ -169,6 +193,7 @@ func (c *child) close() {
 	for stream := range c.fds {
 		c.shut(stream)
 	}
+	_ = c.events.Close()
 	if c.pid != 0 && !c.exited {
 		// It is dying, or survives SIGKILL. The reaper must not gather zombies.
 		go func() { _, _ = syscall.Wait4(c.pid, nil, 0, nil) }()

@@ -57,7 +57,7 @@ func Remove(path string) error {
 // is proof enough: the mount itself keeps the number from being reused.
 func Holds(path string, id ID) bool {
 	var stat unix.Stat_t
-	return unix.Stat(path, &stat) == nil && stat.Ino == id.Inode && stat.Dev == namespaceDevice()
+	return path != "" && unix.Stat(path, &stat) == nil && stat.Ino == id.Inode && stat.Dev == namespaceDevice()
 }
 
 func unmount(path string) error {
