@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/containernetworking/cni/pkg/utils"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
@@ -113,6 +114,9 @@ func (d *doctor) checkEntry(path string, network conflist.Network, cniPath strin
 		if err != nil {
 			d.problem(path+": "+err.Error(), advice)
 		}
+	}
+	if invalid := utils.ValidateNetworkName(network.Name); invalid != nil {
+		report(invalid, "use only letters, digits, dots, hyphens and underscores")
 	}
 	report(entry.Err(), "correct the key; until then every ADD is refused")
 	report(entry.UndeclaredCapability(), "add it to the capabilities of the "+plugin.Type+" entry")

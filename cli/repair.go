@@ -38,7 +38,7 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 			if rec == nil {
 				rec = new(state.Record)
 			} else {
-				subject = rec.Key.String()
+				subject = rec.String()
 			}
 			rows.row(shortID(rec.ContainerID), podOf(rec), rec.Network, rec.IfName,
 				string(outcome.Verdict.Fate), describeAction(outcome, *dryRun), outcome.Verdict.Reason)
@@ -77,7 +77,7 @@ func defineRelease(flags *pflag.FlagSet) func(*session) error {
 		if !*all && s.ambiguous(records) {
 			var matches []string
 			for _, rec := range records {
-				matches = append(matches, rec.Key.String())
+				matches = append(matches, rec.String())
 			}
 			return fmt.Errorf("%q is ambiguous: it matches %s. Give more of the ID, --network or --ifname, or --all",
 				s.operand, strings.Join(matches, ", "))

@@ -181,6 +181,7 @@ func TestDoctor(t *testing.T) {
 		`"portmap"] are outside`:   func(n *Node) { network(n, ledger(nil, bridge), portmap) },
 		`extra.conf"] are outside`: func(n *Node) { n.Write(node.ConfDir+"/pods/extra.conf", tuning) },
 		"config key maxHold":       func(n *Node) { network(n, ledger(keys{"maxHold": "long"}, bridge)) },
+		"in network name":          func(n *Node) { n.Write(podsFile, conflist("1.1.0", "my pods", ledger(nil, bridge))) },
 		"not valid JSON":           func(n *Node) { n.Write(podsFile, "{") },
 		"byte-order mark":          func(n *Node) { n.Write(podsFile, "\ufeff"+n.Read(podsFile)) },
 		"dataDir is unsafe":        func(n *Node) { n.Sh("chmod 777 %s", node.DataDir) },

@@ -80,9 +80,9 @@ func removeCgroup(dir string) {
 	_ = os.Remove(dir)
 }
 
-func (c *containerd) ctr(args ...string) node.Result {
+func (c *containerd) ctr(args ...string) {
 	c.n.T.Helper()
-	return c.n.OK(c.n.Exec(exec.Command("ctr", append([]string{"--address", containerdSocket, "-n", "k8s.io"}, args...)...)))
+	c.n.OK(c.n.Exec(exec.Command("ctr", append([]string{"--address", containerdSocket, "-n", "k8s.io"}, args...)...)))
 }
 
 func (c *containerd) start() {

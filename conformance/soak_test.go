@@ -154,6 +154,7 @@ func TestSoak(t *testing.T) {
 		for left := len(node.Records()); left > len(residents); left = len(node.Records()) {
 			n.Await("the reaper makes progress", func() bool { return len(node.Records()) < left })
 		}
+		atRest := float64(statusKiB(node.Reapers()[0], "VmRSS")) / 1024
 		for _, pod := range residents {
 			n.Alive(pod)
 			n.OK(n.Call("DEL", steady, pod))
@@ -162,7 +163,7 @@ func TestSoak(t *testing.T) {
 		n.Clean()
 		n.Report("%d lifecycles, %d at a time, beside %d long-lived pods: %d kills, %d faults, %d DELs never sent; %d leaks, %d live pods harmed",
 			*lifecycles, soakWorkers, len(residents), s.kills.Load(), s.faults.Load(), s.lost.Load(), len(n.Leaks()), s.harms.Load())
-		n.Report("the reaper's memory at each fifth, in MiB: %s", strings.Join(memory, " "))
+		n.Report("the reaper's memory at each fifth, in MiB: %s; at the end: %.1f", strings.Join(memory, " "), atRest)
 	})
 	fmt.Println(strings.Join(reports, "\n"))
 }

@@ -57,7 +57,7 @@ func initNode() int {
 	}
 	_ = os.Setenv(roleVariable, "test")
 	test, err := syscall.ForkExec("/proc/self/exe", os.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	for err == nil || err == syscall.EINTR { //nolint:errorlint // A raw errno.
+	for err == nil || err == syscall.EINTR {
 		var status syscall.WaitStatus
 		var pid int
 		if pid, err = syscall.Wait4(-1, &status, 0, nil); pid == test {
