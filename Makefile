@@ -27,6 +27,7 @@ export LEDGER_LDFLAGS := -s -w -X cni-ledger/cli.version=$(VERSION) -X cni-ledge
 
 MODULES := . conformance packaging/image
 CONFORMANCE := go test -C conformance -count=1
+FUZZ_TIME := -fuzztime 1m -fuzzminimizetime 2s
 
 .PHONY: build install demo test unit conformance harness matrix soak bench fuzz lint dist clean
 
@@ -66,10 +67,10 @@ bench: harness
 	$(CONFORMANCE) -timeout 1h -run '^TestBench' -parallel 1 -bench-report $(ARGS)
 
 fuzz:
-	go test ./plugin -run '^$$' -fuzz FuzzParseConfig -fuzztime 1m
-	go test ./plugin/delegate -run '^$$' -fuzz FuzzConvertResult -fuzztime 1m
-	go test ./state -run '^$$' -fuzz FuzzDecodeRecord -fuzztime 1m
-	go test ./cli/conflist -run '^$$' -fuzz FuzzWrap -fuzztime 1m
+	go test ./plugin -run '^$$' -fuzz FuzzParseConfig $(FUZZ_TIME)
+	go test ./plugin/delegate -run '^$$' -fuzz FuzzConvertResult $(FUZZ_TIME)
+	go test ./state -run '^$$' -fuzz FuzzDecodeRecord $(FUZZ_TIME)
+	go test ./cli/conflist -run '^$$' -fuzz FuzzWrap $(FUZZ_TIME)
 
 lint: $(LINT)
 	set -e; for module in $(MODULES); do \
