@@ -13,13 +13,8 @@ import (
 	"cni-ledger/state/pin"
 )
 
-const (
-	firstRetry     = 2 * time.Second
-	slowestRetry   = time.Minute
-	slowestOfStuck = 10 * time.Minute
-	hurriedDel     = 5 * time.Second
-	maxStuck       = 256
-)
+// hurriedDel is what each delegate gets of a runtime's time once maxHold is over.
+const hurriedDel = 5 * time.Second
 
 // teardown undoes an attachment from its record. Rollback, DEL, GC, release and
 // the reaper all end here. On success pin and record are gone; otherwise the
@@ -115,40 +110,48 @@ func (a *attachment) undo(ctx context.Context, position int, target *target, hur
 	return nil
 }
 
+// deleteWithFallback sends a delegate's DEL. Some plugins fail for good once
+// their link is gone, so then they get a second call, with no namespace to look in.
 func (a *attachment) deleteWithFallback(ctx context.Context, position int, target *target) error {
-	d := a.rec.Chain.Delegates[position]
-	del := func(plugin, netns string) error {
-		// A result that does not convert is no reason to keep the address.
-		previous, _ := inVersionOf(&a.rec.Chain, d, a.rec.Result)
-		_, err := a.invoke(ctx, call{verb: "DEL", position: position, plugin: plugin, netns: netns, extra: state.Object{"prevResult": previous}})
+	netns, err := target.netnsFor(ctx, a.rec.Chain.Delegates[position])
+	if err != nil {
 		return err
 	}
+	if netns == "" {
+		return a.deleteWithoutNetns(ctx, position)
+	}
+	err = a.sendDel(ctx, call{position: position, netns: netns})
+	if err == nil || a.rec.Call != nil || errors.Is(err, delegate.ErrNotStarted) || target.hasLink() {
+		return err
+	}
+	fallback := a.deleteWithoutNetns(ctx, position)
+	if fallback == nil || fallback.Error() == err.Error() {
+		return fallback
+	}
+	return fmt.Errorf("%w; with no namespace: %w", err, fallback)
+}
 
-	netns, failure := target.netnsFor(ctx, d)
-	if failure == nil && netns != "" {
-		// Some plugins fail for good once their link is gone, so then they get
-		// a second call, with no namespace to look in.
-		failure = del("", netns)
-		if failure == nil || a.rec.Call != nil || errors.Is(failure, delegate.ErrNotStarted) || target.hasLink() {
-			return failure
-		}
-	}
-	if netns == "" && failure != nil {
-		return failure
-	}
-	err := del("", "")
-	// With no namespace, some report success without asking their IPAM. And
-	// one that fails both ADD and DEL would drain its pool, attempt by attempt.
+// deleteWithoutNetns also calls the delegate's IPAM plugin, which some
+// delegates skip when they have no namespace, and still report success.
+func (a *attachment) deleteWithoutNetns(ctx context.Context, position int) error {
+	err := a.sendDel(ctx, call{position: position})
+	// One that fails both ADD and DEL would drain its pool, attempt by attempt.
 	neverWorked := a.rec.Steps[position].AddFailed && !a.rec.Options.StopOnDelError && a.rec.Call == nil
-	if ipam := ipamOf(d); ipam != "" && (err == nil || neverWorked) {
-		if ipamErr := del(ipam, ""); err == nil && ipamErr != nil {
-			return joinErrors(failure, fmt.Errorf("its IPAM plugin %s: %w", ipam, ipamErr))
+	if ipam := ipamOf(a.rec.Chain.Delegates[position]); ipam != "" && (err == nil || neverWorked) {
+		if ipamErr := a.sendDel(ctx, call{position: position, plugin: ipam}); ipamErr != nil {
+			return joinErrors(err, fmt.Errorf("its IPAM plugin %s: %w", ipam, ipamErr))
 		}
 	}
-	if err != nil {
-		return cmp.Or(failure, err)
-	}
-	return nil
+	return err
+}
+
+// sendDel is the only place where a plugin gets a DEL.
+func (a *attachment) sendDel(ctx context.Context, c call) error {
+	// A result that does not convert is no reason to keep the address.
+	previous, _ := inVersionOf(&a.rec.Chain, a.rec.Chain.Delegates[c.position], a.rec.Result)
+	c.verb, c.extra = "DEL", state.Object{"prevResult": previous}
+	_, err := a.invoke(ctx, c)
+	return err
 }
 
 // forget removes pin and record. The pin goes first, as only a record leads to
@@ -183,53 +186,4 @@ func (a *attachment) abandon(reason string) error {
 	}
 	a.warn(rec.Key, fmt.Sprintf("dropped the %s record of %s because %s; DEL never succeeded for %v", rec.State, rec.Key, reason, owed))
 	return nil
-}
-
-func holdIsOver(rec *state.Record) bool {
-	return rec.State == state.Stuck || !time.Now().Before(rec.HoldEnds())
-}
-
-// postpone schedules the next attempt, and ends the hold when maxHold has run out.
-func (a *attachment) postpone(failure error) {
-	rec := a.rec
-	rec.LastError = state.ErrorText(failure)
-	now := time.Now().UTC()
-	delay := firstRetry << min(rec.Attempts-1, 10)
-	if !holdIsOver(rec) {
-		rec.NextRetry = now.Add(min(delay, slowestRetry, time.Until(rec.HoldEnds())))
-		a.note()
-		return
-	}
-	wasStuck := rec.State == state.Stuck
-	rec.State, rec.NextRetry = state.Stuck, now.Add(min(delay, slowestOfStuck))
-	a.note()
-	if rec.Call == nil {
-		_ = pin.Remove(rec.Pin) // The next attempt tries again.
-	}
-	if !wasStuck {
-		a.warn(rec.Key, fmt.Sprintf("%s is stuck after %s: %s", rec.Key, rec.Options.MaxHold, rec.LastError))
-		a.boundStuck()
-	}
-}
-
-// boundStuck drops the oldest stuck records past the limit.
-func (a *attachment) boundStuck() {
-	stuck := a.others(a.name, []byte(`"state":"stuck"`), func(other *state.Record) bool { return other.State == state.Stuck })
-	slices.SortFunc(stuck, func(x, y *state.Record) int { return x.RemovingSince.Compare(y.RemovingSince) })
-	for _, rec := range stuck[:max(0, len(stuck)+1-maxStuck)] {
-		if old, err := a.take(noWait, rec.Name()); err == nil {
-			if old.rec != nil && old.rec.State == state.Stuck {
-				_ = old.abandon(fmt.Sprintf("more than %d are stuck", maxStuck))
-			}
-			old.release()
-		}
-	}
-}
-
-// joinErrors is errors.Join on one line, as runtimes put errors into log lines and events.
-func joinErrors(first, second error) error {
-	if first == nil || second == nil {
-		return cmp.Or(first, second)
-	}
-	return fmt.Errorf("%w; %w", first, second)
 }

@@ -8,7 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"unicode/utf8"
 
@@ -107,7 +109,7 @@ func (s Store) Open(name Name) (*File, *Record, error) {
 	var rec *Record
 	var data []byte
 	if err = lockFile(f.file); err == nil {
-		data, err = readRecord(f.file)
+		data, err = readRecord(f.file, nil)
 	}
 	if err == nil {
 		rec, f.header, err = decodeNamed(data, name)
@@ -122,7 +124,8 @@ func (s Store) Open(name Name) (*File, *Record, error) {
 	return f, rec, nil
 }
 
-func readRecord(file *os.File) ([]byte, error) {
+// readRecord reads the file into buffer, if that is large enough.
+func readRecord(file *os.File, buffer []byte) ([]byte, error) {
 	info, err := file.Stat()
 	switch {
 	case err != nil:
@@ -134,7 +137,7 @@ func readRecord(file *os.File) ([]byte, error) {
 	case checkOwner("", info) != nil:
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, ErrUnsafe)
 	}
-	data := make([]byte, info.Size())
+	data := slices.Grow(buffer[:0], int(info.Size()))[:info.Size()]
 	n, err := file.ReadAt(data, 0)
 	if errors.Is(err, io.EOF) {
 		err = nil
@@ -185,6 +188,9 @@ func (f *File) Close() {
 // Busy reports whether an operation has the record open.
 func (s Store) Busy(name Name) bool { return lock.Held(s.RecordPath(name)) }
 
+// readBuffers spares a pass over many records from making garbage of their reserves.
+var readBuffers = sync.Pool{New: func() any { return new([4 * reserve]byte) }}
+
 // Read returns a record without taking any lock, or nil if there is none.
 func (s Store) Read(name Name) (*Record, error) { return s.ReadIf(name, nil) }
 
@@ -196,9 +202,11 @@ func (s Store) ReadIf(name Name, wanted func(file []byte) bool) (*Record, error)
 		return nil, ignoreMissing(err)
 	}
 	defer file.Close()
+	buffer := readBuffers.Get().(*[4 * reserve]byte)
+	defer readBuffers.Put(buffer)
 	var previous []byte
 	for {
-		data, err := readRecord(file)
+		data, err := readRecord(file, buffer[:])
 		if errors.Is(err, fs.ErrNotExist) || err == nil && wanted != nil && !wanted(data) {
 			return nil, nil
 		}
@@ -208,7 +216,7 @@ func (s Store) ReadIf(name Name, wanted func(file []byte) bool) (*Record, error)
 		rec, _, err := decodeNamed(data, name)
 		// A read that overlaps a Save looks like damage, but not twice alike.
 		if (err != nil || rec.Damage != "") && (previous == nil || !bytes.Equal(data, previous)) {
-			previous = data
+			previous = append([]byte{}, data...)
 			continue
 		}
 		if err != nil {
