@@ -260,3 +260,22 @@ func TestNoReaperWhenForbidden(t *testing.T) {
 		n.Empty(node.Reapers())
 	})
 }
+
+func TestReaperTidiesWhilePodsLive(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config := entry(nil, noopA)
+		n.OK(n.Call("ADD", config, n.Pod("resident")))
+		n.Await("the reaper has its lock", func() bool { return len(node.Glob(node.RunDir+"/locks/reaper*")) == 1 })
+		killed := n.Trace(node.Command("ADD", config, n.Pod("killed")), func(step node.Step) node.Decision {
+			if step.Call == "rename" {
+				return node.Crash
+			}
+			return node.Proceed
+		})
+		n.Negative(killed.Exit)
+		n.Await("its draft and its locks are gone", func() bool {
+			return len(node.Records()) == 1 && len(node.Glob(node.RunDir+"/locks/*")) == 1
+		})
+		n.Equal("attached", n.State())
+	})
+}

@@ -18,6 +18,7 @@ const (
 	// lookInterval has the reaper notice new work within 5 s. Each look costs
 	// three stat calls for each attachment, which is all that an idle reaper does.
 	lookInterval = 4 * time.Second
+	tidyInterval = 20 * time.Second
 	// shortestSleep lets one look serve many teardowns that end close together.
 	shortestSleep = 100 * time.Millisecond
 	maxRetries    = 2
@@ -117,8 +118,14 @@ func (r *reaper) takeOffice() (*lock.Lock, error) {
 // serve returns when nothing is left to watch, the lock is lost or the binary is replaced.
 func (r *reaper) serve(held *lock.Lock) (replaced bool) {
 	defer r.tidy()
+	tidied := time.Time{}
 	for first := true; ; first = false {
 		next, busy := r.look()
+		// On a node that always has pods, the reaper never gets to its exit.
+		if time.Since(tidied) >= tidyInterval {
+			r.tidy()
+			tidied = time.Now()
+		}
 		// Staying for a second look saves an empty node a new reaper for each call.
 		if !busy && !first {
 			return false
