@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tailscale/hujson"
 )
 
 // A value is a JSON value and its place in a text, which lets an edit leave
@@ -15,6 +17,7 @@ import (
 type value struct {
 	source     string
 	start, end int
+	parsed     hujson.ValueTrimmed
 	// key and keyStart are set for a member of an object.
 	key      string
 	keyStart int
@@ -39,18 +42,25 @@ func (v value) errorf(format string, args ...any) error {
 	return errorAt(v.source, v.start, fmt.Errorf(format, args...))
 }
 
-// parse requires the text to be one JSON object.
+// parse requires the text to be one JSON object. hujson alone would accept
+// comments and trailing commas, which runtimes reject.
 func parse(source string) (value, error) {
-	var raw json.RawMessage
-	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(source), &raw)); bad {
+	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(source), new(json.RawMessage))); bad {
 		return value{}, errorAt(source, int(syntax.Offset)-1, fmt.Errorf("not valid JSON: %w", syntax))
 	}
-	start := strings.Index(source, string(raw))
-	root := value{source: source, start: start, end: start + len(raw)}
+	tree, err := hujson.Parse([]byte(source))
+	if err != nil {
+		return value{}, err
+	}
+	root := valueOf(source, tree)
 	if !root.is('{') {
 		return root, root.errorf("a network config must be a JSON object")
 	}
 	return root, nil
+}
+
+func valueOf(source string, node hujson.Value) value {
+	return value{source: source, start: node.StartOffset, end: node.EndOffset, parsed: node.Value}
 }
 
 func (v value) text() string { return v.source[v.start:v.end] }
@@ -66,26 +76,17 @@ func (v value) asString() (text string) {
 
 // children returns an object's members or an array's elements.
 func (v value) children() (children []value) {
-	if !v.is('{') && !v.is('[') {
-		return nil
-	}
-	decoder := json.NewDecoder(strings.NewReader(v.text()))
-	_, _ = decoder.Token()
-	for decoder.More() {
-		child := value{source: v.source}
-		if v.is('{') {
-			from := v.start + int(decoder.InputOffset())
-			child.keyStart = from + strings.IndexByte(v.source[from:], '"')
-			token, _ := decoder.Token()
-			child.key, _ = token.(string)
+	switch parsed := v.parsed.(type) {
+	case *hujson.Array:
+		for _, element := range parsed.Elements {
+			children = append(children, valueOf(v.source, element))
 		}
-		var raw json.RawMessage
-		if decoder.Decode(&raw) != nil {
-			break
+	case *hujson.Object:
+		for _, member := range parsed.Members {
+			child := valueOf(v.source, member.Value)
+			child.key, child.keyStart = valueOf(v.source, member.Name).asString(), member.Name.StartOffset
+			children = append(children, child)
 		}
-		child.end = v.start + int(decoder.InputOffset())
-		child.start = child.end - len(raw)
-		children = append(children, child)
 	}
 	return children
 }

@@ -12,10 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -29,6 +30,11 @@ const (
 	// busyRetry is the pause while someone is still writing the binary.
 	busyRetry   = 100 * time.Millisecond
 	busyRetries = 50
+
+	maxStderr = 32 << 10
+	// pipeGrace is how long output may trail a delegate's exit. A helper that
+	// it left running can keep the pipes open for good.
+	pipeGrace = 500 * time.Millisecond
 )
 
 var (
@@ -37,7 +43,6 @@ var (
 	// ErrStillRunning marks a call whose processes could not be ended.
 	ErrStillRunning = errors.New("its processes are still running")
 
-	errTimedOut      = errors.New("timed out")
 	errTooMuchOutput = errors.New("printed more than the limit of 4 MiB")
 )
 
@@ -73,79 +78,94 @@ type Call struct {
 // Run returns what the plugin printed. If the plugin does not return by itself,
 // Run ends its processes first. A plugin's own error is a *types.Error.
 func (c Call) Run(ctx context.Context) ([]byte, error) {
-	deadline := time.Now().Add(c.Timeout)
-	plugin, err := c.start(ctx)
+	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("timed out after %s", c.Timeout))
+	defer cancel()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	stdout := &boundedBuffer{limit: MaxOutput, overflow: func() { interrupt(errTooMuchOutput) }}
+	stderr := &boundedBuffer{limit: maxStderr, overflow: func() {}}
+	cmd, err := c.start(ctx, stdout, stderr)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotStarted, err)
 	}
-	defer plugin.close()
-	trace := traceOf(c.Token, plugin.pid)
+	trace := traceOf(c.Token, cmd.Process.Pid)
 	if c.Started != nil {
 		c.Started(trace)
 	}
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // ProcessState says how it ended.
+		close(exited)
+	}()
 
-	if cause := plugin.wait(ctx, deadline); cause != nil {
+	select {
+	case <-exited:
+	case <-ctx.Done():
 		grace := overdue
-		if errors.Is(cause, errTooMuchOutput) {
+		if errors.Is(context.Cause(ctx), errTooMuchOutput) {
 			grace = Grace{}
-		} else if errors.Is(cause, errTimedOut) {
-			cause = fmt.Errorf("%w after %s", cause, c.Timeout)
 		}
 		if err := trace.End(grace); err != nil {
-			return nil, fmt.Errorf("%w, and %w", cause, err)
+			return nil, fmt.Errorf("%w, and %w", context.Cause(ctx), err)
 		}
-		if !plugin.exited {
-			_ = syscall.Kill(plugin.pid, syscall.SIGKILL) // In case /proc hid it from us.
-		}
+		_ = cmd.Process.Kill() // In case /proc hid it from us.
 		// It may have finished within its grace.
-		if plugin.wait(context.Background(), time.Now().Add(pipeGrace)) != nil || !plugin.succeeded() {
-			return nil, cause
-		}
-	}
-	if !plugin.succeeded() {
-		return nil, failure(plugin, trace)
-	}
-	_, _ = c.Stderr.Write(plugin.output[stderr])
-	return plugin.output[stdout], nil
-}
-
-func (c Call) start(ctx context.Context) (*child, error) {
-	env := environment(append(slices.Clip(c.Env), markFor(c.Token)))
-	for try := 0; ; try++ {
-		if ctx.Err() != nil {
+		if <-exited; !cmd.ProcessState.Success() {
 			return nil, context.Cause(ctx)
 		}
-		plugin, err := spawn(c.Binary, env, c.Stdin)
-		if err == nil {
-			return plugin, nil
-		}
-		if !errors.Is(err, syscall.ETXTBSY) || try == busyRetries {
-			return nil, fmt.Errorf("%s: %w", c.Binary, err)
+	}
+	switch {
+	case errors.Is(context.Cause(ctx), errTooMuchOutput):
+		return nil, errTooMuchOutput
+	case !cmd.ProcessState.Success():
+		return nil, failure(cmd.ProcessState, stdout.data, stderr.data, trace)
+	}
+	_, _ = c.Stderr.Write(stderr.data)
+	return stdout.data, nil
+}
+
+func (c Call) start(ctx context.Context, stdout, stderr io.Writer) (*exec.Cmd, error) {
+	for try := 0; ctx.Err() == nil; try++ {
+		cmd := exec.Command(c.Binary)
+		cmd.Env = slices.Concat(os.Environ(), c.Env, []string{markFor(c.Token)})
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = new(net.Buffers(slices.Clone(c.Stdin))), stdout, stderr
+		cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, pipeGrace
+		if err := cmd.Start(); !errors.Is(err, syscall.ETXTBSY) || try == busyRetries {
+			return cmd, err
 		}
 		time.Sleep(busyRetry)
 	}
+	return nil, context.Cause(ctx)
 }
 
-// environment returns our own, with some variables replaced.
-func environment(replacements []string) []string {
-	return append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		name := variable[:strings.IndexByte(variable, '=')+1]
-		return slices.ContainsFunc(replacements, func(replacement string) bool { return strings.HasPrefix(replacement, name) })
-	}), replacements...)
+// A boundedBuffer discards what exceeds its limit.
+type boundedBuffer struct {
+	data     []byte
+	limit    int
+	overflow func()
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	room := b.limit - len(b.data)
+	if len(p) > room {
+		b.overflow()
+	}
+	b.data = append(b.data, p[:min(len(p), room)]...)
+	return len(p), nil
 }
 
 // failure explains a bad exit. Without a CNI error on stdout the plugin did
 // not return but crashed, and may have left a child that is about to allocate.
-func failure(plugin *child, trace Trace) error {
+func failure(exit *os.ProcessState, stdout, stderr []byte, trace Trace) error {
 	reported := new(types.Error)
-	if json.Unmarshal(plugin.output[stdout], reported) == nil && (reported.Msg != "" || reported.Code != 0) {
+	if json.Unmarshal(stdout, reported) == nil && (reported.Msg != "" || reported.Code != 0) {
 		return reported
 	}
-	err := fmt.Errorf("ended without a CNI error (exit status %d)", plugin.status.ExitStatus())
-	if plugin.status.Signaled() {
-		err = fmt.Errorf("crashed (%s)", plugin.status.Signal())
+	err := fmt.Errorf("ended without a CNI error (%s)", exit)
+	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+		err = fmt.Errorf("crashed (%s)", status.Signal())
 	}
-	if said := bytes.TrimSpace(plugin.output[stderr]); len(said) > 0 {
+	if said := bytes.TrimSpace(stderr); len(said) > 0 {
 		err = fmt.Errorf("%w: %.512s", err, said)
 	}
 	if endErr := trace.End(overdue); endErr != nil {

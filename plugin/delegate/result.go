@@ -14,20 +14,13 @@ import (
 	"github.com/containernetworking/cni/pkg/types/create"
 )
 
-// largeResult is the size from which a result is passed on as it was printed.
-// Encoding it anew would double the time, only to drop unknown keys.
-const largeResult = 256 << 10
-
 // ConvertResult checks a result and returns it in version to, as libcni would
 // pass it on. A result that names no version is taken to be in version from.
 // Errors never quote the result, which may echo a config.
 func ConvertResult(output []byte, from, to string) (json.RawMessage, error) {
-	result, versioned, err := parseResult(output, from)
+	result, err := parseResult(output, from)
 	if err != nil {
 		return nil, err
-	}
-	if result.Version() == to && len(versioned) > largeResult {
-		return versioned, nil
 	}
 	if result.Version() != to {
 		if result, err = result.GetAsVersion(to); err != nil {
@@ -52,18 +45,17 @@ func ConvertResult(output []byte, from, to string) (json.RawMessage, error) {
 
 // DecodeResult returns a result from ConvertResult in the current version.
 func DecodeResult(stored json.RawMessage) (*types100.Result, error) {
-	result, _, err := parseResult(stored, "")
+	result, err := parseResult(stored, "")
 	if err != nil {
 		return nil, err
 	}
 	return types100.GetResult(result)
 }
 
-// parseResult also returns the output with its version filled in.
-func parseResult(output []byte, version string) (types.Result, []byte, error) {
+func parseResult(output []byte, version string) (types.Result, error) {
 	output = bytes.TrimSpace(output)
 	if len(output) == 0 {
-		return nil, nil, errors.New("no result")
+		return nil, errors.New("no result")
 	}
 	var head struct {
 		CNIVersion string `json:"cniVersion"`
@@ -71,13 +63,13 @@ func parseResult(output []byte, version string) (types.Result, []byte, error) {
 		Msg        string `json:"msg"`
 	}
 	if output[0] != '{' {
-		return nil, nil, errors.New("malformed result: not a JSON object")
+		return nil, errors.New("malformed result: not a JSON object")
 	}
 	if err := json.Unmarshal(output, &head); err != nil {
-		return nil, nil, fmt.Errorf("malformed result: %w", err)
+		return nil, fmt.Errorf("malformed result: %w", err)
 	}
 	if head.Code != 0 && head.Msg != "" {
-		return nil, nil, fmt.Errorf("malformed result: an error with exit status 0: %s", head.Msg)
+		return nil, fmt.Errorf("malformed result: an error with exit status 0: %s", head.Msg)
 	}
 	if head.CNIVersion == "" {
 		// Of two equal keys the last counts, which also overrides an empty one.
@@ -92,9 +84,9 @@ func parseResult(output []byte, version string) (types.Result, []byte, error) {
 		err = validate(result)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("malformed result: %w", err)
+		return nil, fmt.Errorf("malformed result: %w", err)
 	}
-	return result, output, nil
+	return result, nil
 }
 
 // validate rejects what would make a runtime, or a conversion, fail or panic

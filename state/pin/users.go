@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -90,18 +91,17 @@ func (c *Census) saw(err error, path string) bool {
 // MountedElsewhere answers whether our mount table has the namespace anywhere
 // but at pinPath, hidden mounts included.
 func MountedElsewhere(id ID, pinPath string) Answer {
-	table, err := os.ReadFile("/proc/thread-self/mountinfo")
-	if err != nil {
-		return Unknown
-	}
 	root := fmt.Sprintf("net:[%d]", id.Inode)
 	// A pin can show under several names, which all end alike.
 	pins := "/" + filepath.Base(filepath.Dir(pinPath))
-	for line := range strings.Lines(string(table)) {
-		fields := strings.SplitN(line, " ", 6)
-		if len(fields) == 6 && fields[3] == root && !strings.HasSuffix(filepath.Dir(fields[4]), pins) {
-			return Yes
-		}
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return m.Root != root || strings.HasSuffix(filepath.Dir(m.Mountpoint), pins), false
+	})
+	switch {
+	case err != nil:
+		return Unknown
+	case len(mounts) > 0:
+		return Yes
 	}
 	return No
 }
