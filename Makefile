@@ -67,7 +67,7 @@ bench: harness
 	$(CONFORMANCE) -timeout 1h -run '^TestBench' -parallel 1 -bench-report $(ARGS)
 
 fuzz:
-	go test ./plugin -run '^$$' -fuzz FuzzParseConfig $(FUZZ_TIME)
+	go test ./internal/netconf -run '^$$' -fuzz FuzzParseConfig $(FUZZ_TIME)
 	go test ./plugin/delegate -run '^$$' -fuzz FuzzConvertResult $(FUZZ_TIME)
 	go test ./state -run '^$$' -fuzz FuzzDecodeRecord $(FUZZ_TIME)
 	go test ./cli/conflist -run '^$$' -fuzz FuzzWrap $(FUZZ_TIME)

@@ -11,8 +11,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
+	"cni-ledger/state/pin"
 )
 
 type command struct {
@@ -49,8 +52,12 @@ type session struct {
 	stdout, stderr io.Writer
 }
 
-func (s *session) ledger() *plugin.Ledger {
-	return plugin.NewLedger(s.store, printableWriter{s.stderr})
+func (s *session) ledger() *ledger.Ledger {
+	return ledger.New(s.store, ledger.Operator, printableWriter{s.stderr})
+}
+
+func (s *session) observer() liveness.Observer {
+	return liveness.Observer{Store: s.store, Census: new(pin.Census)}
 }
 
 // A usageError ends a command with exit status 2.
@@ -82,7 +89,7 @@ func reportError(stderr io.Writer, err error) {
 		}
 		return
 	}
-	say(stderr, "%s: %v", plugin.Type, err)
+	say(stderr, "%s: %v", netconf.Type, err)
 }
 
 func run(args []string, stdout, stderr io.Writer) error {
@@ -101,7 +108,7 @@ func run(args []string, stdout, stderr io.Writer) error {
 	}
 	index := slices.IndexFunc(commands(), func(c command) bool { return c.name == args[0] })
 	if index < 0 {
-		return usagef("unknown command %q; see `%s --help`", args[0], plugin.Type)
+		return usagef("unknown command %q; see `%s --help`", args[0], netconf.Type)
 	}
 	return commands()[index].run(args[1:], stdout, stderr)
 }
@@ -128,10 +135,10 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 	runDir := flags.String("run-dir", state.DefaultRunDir, "the ledger's runDir")
 	help := flags.BoolP("help", "h", false, "print this help")
 
-	synopsis := strings.TrimSpace(plugin.Type + " " + c.name + " [flags] " + c.operand)
+	synopsis := strings.TrimSpace(netconf.Type + " " + c.name + " [flags] " + c.operand)
 	switch err := flags.Parse(args); {
 	case err != nil:
-		return usagef("%v; see `%s %s --help`", err, plugin.Type, c.name)
+		return usagef("%v; see `%s %s --help`", err, netconf.Type, c.name)
 	case *help:
 		_, _ = fmt.Fprintf(stdout, "%s.\n\nUsage:\n  %s\n\nFlags:\n%s", c.summary, synopsis, flags.FlagUsages())
 		return nil
@@ -152,7 +159,7 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 
 func printOverview(out io.Writer) {
 	_, _ = fmt.Fprintf(out, "%s runs CNI plugins as a transaction. These commands inspect and repair its ledger.\n\n"+
-		"Usage:\n  %[1]s COMMAND [flags]\n\nCommands:\n", plugin.Type)
+		"Usage:\n  %[1]s COMMAND [flags]\n\nCommands:\n", netconf.Type)
 	for _, c := range commands() {
 		say(out, "  %-10s %s", c.name, c.summary)
 	}

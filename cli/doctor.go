@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
@@ -119,8 +119,8 @@ func (d *doctor) checkEntry(path string, network conflist.Network, cniPath strin
 		report(invalid, "use only letters, digits, dots, hyphens and underscores")
 	}
 	report(entry.Err(), "correct the key; until then every ADD is refused")
-	report(entry.UndeclaredCapability(), "add it to the capabilities of the "+plugin.Type+" entry")
-	_, err := delegate.Find(plugin.Type, cniPath)
+	report(entry.UndeclaredCapability(), "add it to the capabilities of the "+netconf.Type+" entry")
+	_, err := delegate.Find(netconf.Type, cniPath)
 	report(err, "run `"+d.suggest("install")+"`, or name the plugin directory with --bin-dir")
 	report(entry.MissingDelegate(cniPath), "install the plugin, or name its directory with --bin-dir")
 	report(entry.MissingIPAM(cniPath), "install the plugin, or name its directory with --bin-dir")
@@ -137,7 +137,7 @@ func (d *doctor) checkEntry(path string, network conflist.Network, cniPath strin
 	}
 	if len(outside) > 0 {
 		d.problem(fmt.Sprintf("%s: plugins %q are outside the ledger's entry, so their failure rolls nothing back", path, outside),
-			"move them into the delegates of one "+plugin.Type+" entry")
+			"move them into the delegates of one "+netconf.Type+" entry")
 	}
 	if !slices.Contains(d.stores, entry.Store) && !d.flags.Changed("data-dir") {
 		d.stores = append(d.stores, entry.Store)
@@ -185,7 +185,7 @@ func (d *doctor) checkLedger() {
 	gc := "`" + d.suggest("gc") + "`"
 	for _, err := range unreadable {
 		if errors.Is(err, state.ErrNewer) {
-			d.problem(err.Error(), "upgrade "+plugin.Type)
+			d.problem(err.Error(), "upgrade "+netconf.Type)
 		} else {
 			d.problem(err.Error(), "run "+gc+" to set it aside; its pod's DEL will work from the runtime's config")
 		}

@@ -17,9 +17,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // A node is where a runtime looks for plugins and configs.
@@ -32,7 +31,7 @@ func defineNode(flags *pflag.FlagSet) *node {
 	return &n
 }
 
-func (n *node) binary() string { return filepath.Join(n.binDir, plugin.Type) }
+func (n *node) binary() string { return filepath.Join(n.binDir, netconf.Type) }
 
 // configs lists the network configs in the runtimes' order. They use the first.
 func (n *node) configs() (paths []string, err error) {
@@ -156,7 +155,7 @@ func defineUninstall(flags *pflag.FlagSet) func(*session) error {
 			file, err := editConfig(path, conflist.Unwrap)
 			if err == nil {
 				err = s.leave(file)
-			} else if text, readErr := readConfig(path); readErr == nil && !bytes.Contains(text, []byte(plugin.Type)) {
+			} else if text, readErr := readConfig(path); readErr == nil && !bytes.Contains(text, []byte(netconf.Type)) {
 				continue // Broken, but none of ours.
 			}
 			failures = errors.Join(failures, err)
@@ -177,9 +176,9 @@ func (s *session) purge(n *node) error {
 	if err != nil {
 		return err
 	}
-	var census pin.Census
+	observer := s.observer()
 	for _, rec := range records {
-		if rec.State == state.Attached && s.ledger().Judge(rec, &census).Fate == plugin.Alive {
+		if rec.State == state.Attached && observer.Judge(rec).MayLive() {
 			return fmt.Errorf("the binary stays: %s needs it for its DEL; unwrap that network first, with `unwrap -w` on this node", rec.Key)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -16,11 +16,11 @@ import (
 func (s *session) records() ([]*state.Record, error) {
 	records, unreadable, err := s.store.ReadAll()
 	for _, problem := range unreadable {
-		say(s.stderr, "%s: warning: %v", plugin.Type, problem)
+		say(s.stderr, "%s: warning: %v", netconf.Type, problem)
 	}
 	for _, rec := range records {
 		if rec.Damage != "" {
-			say(s.stderr, "%s: warning: %s: damaged record: %s", plugin.Type, s.store.RecordPath(rec.Name()), rec.Damage)
+			say(s.stderr, "%s: warning: %s: damaged record: %s", netconf.Type, s.store.RecordPath(rec.Name()), rec.Damage)
 		}
 	}
 	slices.SortStableFunc(records, func(a, b *state.Record) int { return a.Created.Compare(b.Created) })
@@ -77,7 +77,7 @@ func (s *session) suggest(words ...string) string {
 	if s.store.RunDir != state.DefaultRunDir {
 		words = append(words, "--run-dir", s.store.RunDir)
 	}
-	line := plugin.Type
+	line := netconf.Type
 	for _, word := range words {
 		line += " " + shellWord(word)
 	}

@@ -10,16 +10,17 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/detach"
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 func defineGC(flags *pflag.FlagSet) func(*session) error {
 	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
 	grace := flags.Duration("grace", 0, "how long a namespace must have been abandoned (default: each record's orphanGrace)")
 	return func(s *session) error {
-		policy := plugin.Policy{DryRun: *dryRun}
+		policy := ledger.Policy{DryRun: *dryRun}
 		if *grace < 0 {
 			return usagef("--grace must not be negative")
 		}
@@ -40,8 +41,9 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 			} else {
 				subject = rec.String()
 			}
+			verdict := outcome.Verdict.Published()
 			rows.row(shortID(rec.ContainerID), podOf(rec), rec.Network, rec.IfName,
-				string(outcome.Verdict.Fate), describeAction(outcome, *dryRun), outcome.Verdict.Reason)
+				string(verdict.Fate), describeAction(outcome, *dryRun), verdict.Reason)
 			if outcome.Err != nil {
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", subject, outcome.Err))
 			}
@@ -50,18 +52,18 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 	}
 }
 
-func describeAction(outcome plugin.Outcome, dryRun bool) string {
+func describeAction(outcome ledger.Outcome, dryRun bool) string {
 	switch {
-	case outcome.Action == plugin.Wait:
+	case outcome.Action == ledger.Wait:
 		return "wait " + roughly(time.Until(outcome.Until).Round(time.Second))
-	case outcome.Action == plugin.Keep:
+	case outcome.Action == ledger.Keep:
 		return string(outcome.Action)
 	case dryRun:
 		return "would " + string(outcome.Action)
 	case outcome.Err != nil:
 		return "failed to " + string(outcome.Action)
 	}
-	return map[plugin.Action]string{plugin.TearDown: "torn down", plugin.Unpin: "unpinned", plugin.SetAside: "set aside"}[outcome.Action]
+	return map[ledger.Action]string{ledger.TearDown: "torn down", ledger.Unpin: "unpinned", ledger.SetAside: "set aside"}[outcome.Action]
 }
 
 func defineRelease(flags *pflag.FlagSet) func(*session) error {
@@ -84,10 +86,10 @@ func defineRelease(flags *pflag.FlagSet) func(*session) error {
 		}
 		var failures error
 		for _, rec := range records {
-			switch err := s.ledger().Release(context.Background(), rec.Key, plugin.ReleaseOptions{Live: *live || *force, Force: *force}); {
+			switch err := s.ledger().Release(context.Background(), rec.Key, ledger.ReleaseOptions{Live: *live || *force, Force: *force}); {
 			case err == nil:
 				say(s.stdout, "released %s", rec.Key)
-			case errors.Is(err, plugin.ErrAlive):
+			case errors.Is(err, ledger.ErrAlive):
 				failures = errors.Join(failures, fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off", rec.Key, err))
 			default:
 				failures = errors.Join(failures, fmt.Errorf("release %s: %w", rec.Key, err))
@@ -101,14 +103,14 @@ func defineRelease(flags *pflag.FlagSet) func(*session) error {
 // one container and none is alive: --force aimed at a stuck interface must not
 // hit a working one.
 func (s *session) ambiguous(records []*state.Record) bool {
-	var census pin.Census
+	observer := s.observer()
 	return len(records) > 1 && slices.ContainsFunc(records, func(rec *state.Record) bool {
 		return rec.ContainerID != records[0].ContainerID ||
-			rec.RemovingSince.IsZero() && !slices.Contains([]plugin.Fate{plugin.Dead, plugin.Abandoned}, s.ledger().Judge(rec, &census).Fate)
+			rec.RemovingSince.IsZero() && observer.JudgeUnlocked(rec).MayLive()
 	})
 }
 
 func defineReaper(flags *pflag.FlagSet) func(*session) error {
-	grace := flags.Duration("grace", plugin.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
-	return func(s *session) error { return s.ledger().RunReaper(*grace) }
+	grace := flags.Duration("grace", netconf.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
+	return func(s *session) error { return detach.Serve(s.store, *grace, printableWriter{s.stderr}) }
 }

@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -17,7 +18,7 @@ import (
 // A detail is an attachment in the JSON of show. Scripts rely on its field names.
 type detail struct {
 	summary
-	Verdict       plugin.Fate      `json:"verdict"`
+	Verdict       liveness.Fate    `json:"verdict"`
 	Reason        string           `json:"reason"`
 	Pin           string           `json:"pin"`
 	Links         []string         `json:"links"`
@@ -73,7 +74,7 @@ func defineShow(flags *pflag.FlagSet) func(*session) error {
 }
 
 func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
-	verdict := s.ledger().Judge(rec, new(pin.Census))
+	verdict := s.observer().JudgeUnlocked(rec).Published()
 	d := detail{
 		summary: summarize(rec), Verdict: verdict.Fate, Reason: verdict.Reason, Pin: rec.Pin, Links: []string{},
 		Cause: rec.Cause, Attempts: rec.Attempts, LastError: rec.LastError, RemovingSince: rec.RemovingSince, NextRetry: rec.NextRetry,
@@ -89,7 +90,7 @@ func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
 			AddSeconds: step.AddTook.Seconds(), DelSeconds: step.DelTook.Seconds(), DelFailures: step.DelFailures,
 		}
 		if withConfig {
-			inner.Config = plugin.DelegateConfig(rec, i)
+			inner.Config = netconf.DelegateConfig(rec, i)
 		}
 		d.Delegates = append(d.Delegates, inner)
 	}
@@ -139,7 +140,7 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 			}
 		}
 	}
-	if d.Verdict == plugin.Dead || d.Verdict == plugin.Abandoned || !rec.RemovingSince.IsZero() {
+	if d.Verdict == liveness.Dead || d.Verdict == liveness.Abandoned || !rec.RemovingSince.IsZero() {
 		this := []string{"--network", rec.Network, "--ifname", rec.IfName, rec.ContainerID}
 		say(s.stdout, "")
 		say(s.stdout, "To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
@@ -148,9 +149,9 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	return nil
 }
 
-func (s *session) nextRetry(rec *state.Record, verdict plugin.Fate) string {
+func (s *session) nextRetry(rec *state.Record, verdict liveness.Fate) string {
 	switch {
-	case verdict == plugin.InFlight:
+	case verdict == liveness.InFlight:
 		return "running now"
 	case !s.store.ReaperRuns():
 		return fmt.Sprintf("at the next DEL or `%s`; no reaper is running", s.suggest("gc"))

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -17,9 +17,9 @@ var (
 
 func defineVersion(*pflag.FlagSet) func(*session) error {
 	return func(s *session) error {
-		say(s.stdout, "%s %s", plugin.Type, version)
+		say(s.stdout, "%s %s", netconf.Type, version)
 		say(s.stdout, "commit: %s", commit)
-		say(s.stdout, "CNI spec versions: %s", strings.Join(plugin.SpecVersions.SupportedVersions(), ", "))
+		say(s.stdout, "CNI spec versions: %s", strings.Join(netconf.SpecVersions.SupportedVersions(), ", "))
 		say(s.stdout, "record format: %d", state.Format)
 		return nil
 	}

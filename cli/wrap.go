@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/plugin"
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/netconf"
 )
 
 // A configFile is a file as it was read, and what it is to become.
@@ -29,8 +30,8 @@ func readConfig(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, plugin.MaxConfig+1))
-	if len(data) > plugin.MaxConfig {
+	data, err := io.ReadAll(io.LimitReader(file, netconf.MaxConfig+1))
+	if len(data) > netconf.MaxConfig {
 		return nil, fmt.Errorf("%s is larger than the limit of 4 MiB", path)
 	}
 	return data, err
@@ -113,7 +114,7 @@ func defineUnwrap(flags *pflag.FlagSet) func(*session) error {
 func (s *session) leave(file *configFile) error {
 	if file.BecameList && filepath.Ext(file.path) != ".conflist" {
 		return fmt.Errorf("%s has several delegates, which only a .conflist can hold without the ledger; "+
-			"save the output of `%s unwrap` as one, then run `unwrap -w` on that", file.path, plugin.Type)
+			"save the output of `%s unwrap` as one, then run `unwrap -w` on that", file.path, netconf.Type)
 	}
 	changed, err := file.save()
 	if err != nil {
@@ -130,7 +131,7 @@ func (s *session) leave(file *configFile) error {
 		if network.Entry != nil && !s.flags.Changed("run-dir") {
 			store.RunDir = network.Entry.Store.RunDir
 		}
-		dropped, failure := plugin.NewLedger(store, printableWriter{s.stderr}).Disown(context.Background(), network.Name)
+		dropped, failure := ledger.New(store, ledger.Operator, printableWriter{s.stderr}).Disown(context.Background(), network.Name)
 		if dropped > 0 {
 			say(s.stdout, "let go of %d live attachments on network %s", dropped, network.Name)
 		}
@@ -138,7 +139,7 @@ func (s *session) leave(file *configFile) error {
 		if !errors.Is(failure, os.ErrPermission) {
 			err = errors.Join(err, failure)
 		} else {
-			say(s.stderr, "%s: warning: if this is the node, run it again as root: %v", plugin.Type, failure)
+			say(s.stderr, "%s: warning: if this is the node, run it again as root: %v", netconf.Type, failure)
 		}
 	}
 	return err

@@ -90,8 +90,11 @@ func (l *Lock) Valid() bool {
 	return current
 }
 
-// Release gives the lock up.
+// Release gives the lock up. It accepts nil.
 func (l *Lock) Release() {
+	if l == nil {
+		return
+	}
 	if l.Valid() {
 		_ = os.Remove(l.file.Path())
 	}

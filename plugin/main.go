@@ -1,61 +1,99 @@
-// Package plugin implements the CNI verbs and the reaper.
-//
-// Three files carry the design: add.go is the transaction, teardown.go is the
-// only place where an attachment is undone, and verdict.go decides whether an
-// attachment is alive.
-//
-// The ledger can undo only what its delegates' DEL undoes. It removes no link,
-// rule or address itself.
+// Package plugin speaks the CNI protocol: it reads a call from the environment
+// and stdin, hands it to the ledger, and prints the result or the error.
 package plugin
 
 import (
+	"context"
 	"encoding/json"
+	"io"
 	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/skel"
-	"github.com/containernetworking/cni/pkg/version"
+	"github.com/containernetworking/cni/pkg/types"
 
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/detach"
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
-
-// Type is the plugin's name in a config, and the name of its binary.
-const Type = "cni-ledger"
-
-// SpecVersions are the versions of the CNI specification that the plugin speaks.
-var SpecVersions = version.PluginSupports("0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
 
 // Main serves the call in the environment and returns the exit status.
 func Main() int {
 	var messages heldStderr
 	defer messages.flush()
-	serve := func(op string, verb func(*request) error) func(*skel.CmdArgs) error {
+	serve := func(op string, verb func(*ledger.Request, context.Context) error) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
 			began := time.Now()
-			r := newRequest(args, &messages)
-			err := verb(r)
+			r := newRequest(op, args, &messages)
+			err := verb(r, context.Background())
 			// Runtimes ask for STATUS every few seconds.
 			if op != "STATUS" || err != nil {
-				r.store.Log(state.Event{Time: began, Op: op, Key: r.key}.Finish(err))
+				r.Config.Store.Log(state.Event{Time: began, Op: op, Key: r.Key}.Finish(err))
 			}
-			return toCNIError(err)
+			if err != nil {
+				return cniError(err)
+			}
+			return nil
 		}
 	}
-	failure := boundStdin()
-	if failure == nil {
+	var failure *types.Error
+	if err := boundStdin(); err != nil {
+		failure = cniError(err)
+	} else {
 		failure = skel.PluginMainFuncsWithError(skel.CNIFuncs{
-			Add:    serve("ADD", (*request).add),
-			Del:    serve("DEL", (*request).del),
-			Check:  serve("CHECK", (*request).check),
-			GC:     serve("GC", (*request).gc),
-			Status: serve("STATUS", (*request).status),
+			Add:    serve("ADD", add),
+			Del:    serve("DEL", (*ledger.Request).Del),
+			Check:  serve("CHECK", (*ledger.Request).Check),
+			GC:     serve("GC", (*ledger.Request).GC),
+			Status: serve("STATUS", (*ledger.Request).Status),
 		}, SpecVersions, "")
 	}
 	if failure == nil {
 		return 0
 	}
 	if data, err := json.Marshal(failure); err == nil {
-		_ = writeBriefly(os.Stdout, append(data, '\n'))
+		_ = write(context.Background(), os.Stdout, append(data, '\n'), briefly)
 	}
 	return 1
+}
+
+// cniError keeps the whole text; skel would print only a wrapped *types.Error.
+func cniError(err error) *types.Error {
+	return types.NewError(cnierr.Code(err), Type+": "+err.Error(), "")
+}
+
+func add(r *ledger.Request, ctx context.Context) error { //nolint:revive // The shape of a method expression.
+	// Catching SIGPIPE turns a closed stdout into an error that rolls back.
+	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	return r.Add(ctx, func(result json.RawMessage) error {
+		return write(ctx, os.Stdout, append(result, '\n'), r.Config.Timeout)
+	})
+}
+
+func newRequest(op string, args *skel.CmdArgs, messages io.Writer) *ledger.Request {
+	config := netconf.Parse(args.StdinData)
+	if len(args.StdinData) > MaxConfig && op == "ADD" {
+		config.Reject(netconf.ErrTooLarge)
+	}
+	args.StdinData = nil
+	cniPath := filepath.SplitList(args.Path)
+	for i, dir := range cniPath {
+		cniPath[i] = ledger.Absolute(dir)
+	}
+	r := &ledger.Request{
+		Config: config, Key: state.Key{Network: config.Network, ContainerID: args.ContainerID, IfName: args.IfName},
+		Netns: args.Netns, Args: args.Args, CNIPath: strings.Join(cniPath, ":"), Messages: messages,
+		StartReaper: func() error { return detach.Start(config.Store, config.Options.OrphanGrace) },
+	}
+	for _, owner := range delegate.Owners() {
+		r.Within = append(r.Within, state.Name(owner))
+	}
+	return r
 }

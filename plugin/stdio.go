@@ -3,14 +3,16 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
 	"time"
 
-	"github.com/containernetworking/cni/pkg/types"
 	"golang.org/x/sys/unix"
 
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/plugin/delegate"
 )
 
@@ -19,34 +21,39 @@ import (
 const maxInput = MaxConfig + delegate.MaxOutput + 1<<20
 
 // boundStdin replaces stdin, which skel would read without limit, by a copy of bounded size.
-func boundStdin() *types.Error {
+func boundStdin() error {
 	if os.Getenv("CNI_COMMAND") == "VERSION" {
 		return nil
 	}
 	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
 	if err != nil {
-		return types.NewError(types.ErrIOFailure, Type+": buffer stdin: "+err.Error(), "")
+		return cnierr.IO(fmt.Errorf("buffer stdin: %w", err))
 	}
 	buffer := os.NewFile(uintptr(fd), "stdin")
 	size, err := io.CopyBuffer(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, maxInput+1), make([]byte, 4096))
 	if err != nil {
-		return types.NewError(types.ErrIOFailure, Type+": read stdin: "+err.Error(), "")
+		return cnierr.IO(fmt.Errorf("read stdin: %w", err))
 	}
 	if size > maxInput {
-		return types.NewError(types.ErrInvalidNetworkConfig, Type+": "+errConfigTooLarge.Error(), "")
+		return netconf.ErrTooLarge
 	}
 	os.Stdin = buffer
 	return nil
 }
 
-// write gives up when ctx ends, for a caller that does not read.
-func write(ctx context.Context, to *os.File, data []byte) error {
+// briefly is how long an error or a warning may take to write.
+const briefly = 2 * time.Second
+
+// write gives up after limit or when ctx ends, for a caller that does not read.
+func write(ctx context.Context, to *os.File, data []byte, limit time.Duration) error {
 	// A pipe that has any room takes this much at once.
 	const pipeBuf = 4096
 	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(to.Fd()), Events: unix.POLLOUT}}, 0); ready == 1 && len(data) <= pipeBuf {
 		_, err := to.Write(data)
 		return err
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the caller does not read it"))
+	defer cancel()
 	done := make(chan error, 1)
 	go func() {
 		_, err := to.Write(data)
@@ -64,14 +71,6 @@ func write(ctx context.Context, to *os.File, data []byte) error {
 	case <-time.After(100 * time.Millisecond):
 		return context.Cause(ctx)
 	}
-}
-
-var errUnread = errors.New("the caller does not read it")
-
-func writeBriefly(to *os.File, data []byte) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), 2*time.Second, errUnread)
-	defer cancel()
-	return write(ctx, to, data)
 }
 
 // heldStderr holds messages until the work is done, so that a full or closed
@@ -94,6 +93,6 @@ func (h *heldStderr) flush() {
 	}
 	// Through another descriptor, as a broken pipe on number 2 would kill us.
 	if fd, err := unix.Dup(unix.Stderr); err == nil {
-		_ = writeBriefly(os.NewFile(uintptr(fd), "stderr"), h.text)
+		_ = write(context.Background(), os.NewFile(uintptr(fd), "stderr"), h.text, briefly)
 	}
 }

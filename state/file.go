@@ -192,11 +192,7 @@ func (s Store) Busy(name Name) bool { return lock.Held(s.RecordPath(name)) }
 var readBuffers = sync.Pool{New: func() any { return new([4 * reserve]byte) }}
 
 // Read returns a record without taking any lock, or nil if there is none.
-func (s Store) Read(name Name) (*Record, error) { return s.ReadIf(name, nil) }
-
-// ReadIf is Read, but spares the decoding and returns nil if the file's bytes
-// do not satisfy wanted.
-func (s Store) ReadIf(name Name, wanted func(file []byte) bool) (*Record, error) {
+func (s Store) Read(name Name) (*Record, error) {
 	file, err := os.OpenFile(s.RecordPath(name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, ignoreMissing(err)
@@ -207,7 +203,7 @@ func (s Store) ReadIf(name Name, wanted func(file []byte) bool) (*Record, error)
 	var previous []byte
 	for {
 		data, err := readRecord(file, buffer[:])
-		if errors.Is(err, fs.ErrNotExist) || err == nil && wanted != nil && !wanted(data) {
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil, nil
 		}
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 // State is how far an attachment has come.
 type State string
 
-// The states, in the order an attachment can pass through them.
+// The states. transitions.go has the only code that changes one.
 const (
 	Adding   State = "adding"
 	Attached State = "attached"
@@ -48,8 +48,8 @@ type Intent struct {
 	BootID  string    `json:"bootID"`
 	Options Options   `json:"options"`
 	// Netns has no ID if there was no namespace that delegates may be given.
-	Netns pin.Sighting `json:"netns"`
-	Pin   string       `json:"pin"`
+	Netns pin.Ref `json:"netns"`
+	Pin   string  `json:"pin"`
 	// Within names the attachments whose delegate calls led to this one.
 	Within  []Name   `json:"within,omitempty"`
 	Devices []string `json:"devices,omitempty"`
@@ -151,9 +151,6 @@ func (p *Progress) Owed() (positions []int) {
 	}
 	return positions
 }
-
-// HoldEnds returns when a failing teardown gives up its pin.
-func (r *Record) HoldEnds() time.Time { return r.RemovingSince.Add(r.Options.MaxHold) }
 
 // Pinned reports whether the pin holds the recorded namespace.
 func (i *Intent) Pinned() bool { return pin.Holds(i.Pin, i.Netns.ID) }

@@ -173,6 +173,13 @@ func (s Store) Names() ([]Name, error) { return namesIn(s.recordsDir(), "", "") 
 // Pins lists this ledger's pins, sorted.
 func (s Store) Pins() ([]Name, error) { return namesIn(s.pinsDir(), s.tag()+".", "") }
 
+// NamesAndPins lists everything that has a record or a pin, sorted.
+func (s Store) NamesAndPins() ([]Name, error) {
+	names, err := s.Names()
+	pins, pinErr := s.Pins()
+	return slices.Compact(slices.Sorted(slices.Values(append(names, pins...)))), errors.Join(err, pinErr)
+}
+
 // Drafts lists the records that are being written, or whose writer was killed.
 func (s Store) Drafts() ([]Name, error) { return namesIn(s.recordsDir(), "", draftSuffix) }
 

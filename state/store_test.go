@@ -32,7 +32,7 @@ func sample() *Record {
 		Intent: Intent{
 			Key: Key{"pods", "0123abcd", "eth0"}, Created: at, BootID: "4f0c9c1e-boot",
 			Options: Options{MaxHold: 10 * time.Minute, OrphanGrace: 30 * time.Second, StopOnDelError: true, Reaper: true},
-			Netns: pin.Sighting{
+			Netns: pin.Ref{
 				Path: "/run/netns/web", ID: pin.ID{Inode: 4026532300, Cookie: 17},
 				View: pin.View{PID: 4026531836, Mount: 4026531841, Net: 4026531840}, Dir: pin.FileID{Device: 25, Inode: 900},
 			},
@@ -151,7 +151,7 @@ func TestTombstonesAreBounded(t *testing.T) {
 	var last Name
 	for i, buried := 0, 0; buried < 3*shardLimit; i++ {
 		if name := (Key{"pods", fmt.Sprint(i), "eth0"}).Name(); name[0] == '0' {
-			if err := s.Bury(name, Finished); err != nil {
+			if err := s.WriteTombstone(name, Finished); err != nil {
 				t.Fatal(err)
 			}
 			last, buried = name, buried+1

@@ -45,8 +45,8 @@ func (s Store) Tombstone(name Name) Tombstone {
 	return NoTombstone
 }
 
-// Bury leaves a tombstone. Occupied outranks Finished until Unbury removes it.
-func (s Store) Bury(name Name, kind Tombstone) error {
+// WriteTombstone leaves a tombstone. Where both kinds exist, Occupied counts.
+func (s Store) WriteTombstone(name Name, kind Tombstone) error {
 	path := s.tombstonePath(name, kind)
 	err := os.WriteFile(path, nil, 0o600)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -58,16 +58,18 @@ func (s Store) Bury(name Name, kind Tombstone) error {
 	return err
 }
 
-// Unbury removes the attachment's tombstone of that kind, if it has one.
-func (s Store) Unbury(name Name, kind Tombstone) { _ = syscall.Unlink(s.tombstonePath(name, kind)) }
+// RemoveTombstone removes the attachment's tombstone of that kind, if it has one.
+func (s Store) RemoveTombstone(name Name, kind Tombstone) {
+	_ = syscall.Unlink(s.tombstonePath(name, kind))
+}
 
-// UnburyNetwork removes the Finished tombstones of a network.
-func (s Store) UnburyNetwork(network string) {
+// RemoveTombstones removes the Finished tombstones of a network.
+func (s Store) RemoveTombstones(network string) {
 	for _, digit := range "0123456789abcdef" {
 		names, _ := namesIn(s.shard(Name(digit)), "", "."+string(Finished))
 		for _, name := range names {
 			if name.InNetwork(network) {
-				s.Unbury(name, Finished)
+				s.RemoveTombstone(name, Finished)
 			}
 		}
 	}

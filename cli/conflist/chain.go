@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -39,7 +39,7 @@ func parseChain(source string) (*chain, error) {
 			return nil, p.errorf(`a plugin must be an object with a "type"`)
 		}
 	}
-	c.entry = slices.IndexFunc(c.plugins, func(p value) bool { return p.get("type").asString() == plugin.Type })
+	c.entry = slices.IndexFunc(c.plugins, func(p value) bool { return p.get("type").asString() == netconf.Type })
 	return c, nil
 }
 
@@ -48,7 +48,7 @@ func (c *chain) network() Network {
 	if c.entry < 0 {
 		return network
 	}
-	network.Entry = plugin.ParseConfig([]byte(c.plugins[c.entry].text()))
+	network.Entry = netconf.Parse([]byte(c.plugins[c.entry].text()))
 	for i, p := range c.plugins {
 		if i != c.entry {
 			network.Outside = append(network.Outside, p.get("type").asString())
@@ -62,8 +62,8 @@ func (c *chain) wrap(store state.Store) (string, error) {
 		return c.root.source, nil
 	}
 	if version := c.root.get("cniVersion"); version.exists() && !c.root.get("cniVersions").exists() &&
-		version.text() != `""` && !slices.Contains(plugin.SpecVersions.SupportedVersions(), version.asString()) {
-		return "", version.errorf("cniVersion %.32s is not one that %s speaks", version.text(), plugin.Type)
+		version.text() != `""` && !slices.Contains(netconf.SpecVersions.SupportedVersions(), version.asString()) {
+		return "", version.errorf("cniVersion %.32s is not one that %s speaks", version.text(), netconf.Type)
 	}
 	members, err := c.entryMembers(store)
 	if err != nil {
@@ -81,7 +81,7 @@ func (c *chain) wrap(store state.Store) (string, error) {
 		entry = l.block("{}", indent, slices.Concat(c.networkMembers(), members, []string{`"delegates": ` + delegates})...)
 		wrapped = c.root.replacedBy(entry)
 	}
-	if err := plugin.ParseConfig([]byte(entry)).Err(); err != nil {
+	if err := netconf.Parse([]byte(entry)).Err(); err != nil {
 		return "", c.plugins[0].errorf("the ledger would refuse this chain: %w", err)
 	}
 	return wrapped, nil
@@ -98,7 +98,7 @@ func (c *chain) networkMembers() (members []string) {
 }
 
 func (c *chain) entryMembers(store state.Store) ([]string, error) {
-	members := []string{`"type": ` + quote(plugin.Type)}
+	members := []string{`"type": ` + quote(netconf.Type)}
 	var lifted []string
 	for _, p := range c.plugins {
 		declared := p.get("capabilities")
@@ -177,7 +177,7 @@ func unwrapAgain(source string) (string, error) {
 // checkUnwrap refuses a chain that would behave differently without the ledger.
 func (c *chain) checkUnwrap(entry, delegates value) error {
 	if !delegates.is('[') || len(delegates.children()) == 0 {
-		return entry.errorf(`the %s entry has no "delegates"`, plugin.Type)
+		return entry.errorf(`the %s entry has no "delegates"`, netconf.Type)
 	}
 	for _, key := range []string{"args", "deviceID", "pciBusID", "runtimeConfig"} {
 		if inherited := entry.get(key); inherited.exists() {

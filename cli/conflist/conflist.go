@@ -10,7 +10,7 @@ import (
 	"errors"
 	"strings"
 
-	"cni-ledger/plugin"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -18,7 +18,7 @@ import (
 type Network struct {
 	Name string
 	// Entry is the ledger's entry, if there is one.
-	Entry *plugin.Config
+	Entry *netconf.Config
 	// Outside lists the types of the plugins beside that entry.
 	Outside []string
 	// OnlyInlined is set if runtimes add no plugins from a subdirectory.

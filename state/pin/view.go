@@ -57,8 +57,8 @@ var CurrentView = sync.OnceValue(func() View {
 	return View{PID: ownNamespace("pid"), Mount: ownNamespace("mnt"), Net: ownNamespace("net")}
 })
 
-// A Sighting is a namespace as the runtime showed it to us.
-type Sighting struct {
+// A Ref is the runtime's CNI_NETNS, with the namespace that it named at the time.
+type Ref struct {
 	Path string `json:"path"`
 	ID   ID     `json:"id,omitzero"`
 	View View   `json:"view"`
@@ -66,14 +66,14 @@ type Sighting struct {
 	Dir FileID `json:"dir,omitzero"`
 }
 
-// Sight notes that path names the namespace id, as seen from here.
-func Sight(path string, id ID) Sighting {
-	return Sighting{Path: path, ID: id, View: CurrentView(), Dir: fileID(filepath.Dir(path))}
+// NewRef notes that path names the namespace id, as seen from here.
+func NewRef(path string, id ID) Ref {
+	return Ref{Path: path, ID: id, View: CurrentView(), Dir: fileID(filepath.Dir(path))}
 }
 
 // StillNamed answers whether the runtime's path still names the namespace.
 // pinned says that the pin at pinPath holds it.
-func (s Sighting) StillNamed(pinPath string, pinned bool) Answer {
+func (s Ref) StillNamed(pinPath string, pinned bool) Answer {
 	if Holds(s.Path, s.ID) {
 		if pinned {
 			return Yes

@@ -1,0 +1,50 @@
+// Package cnierr attaches a CNI error code to an error.
+package cnierr
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/containernetworking/cni/pkg/types"
+)
+
+type coded struct {
+	code uint
+	error
+}
+
+func (e coded) Unwrap() error { return e.error }
+
+// Wrap gives err a code. It returns nil for nil.
+func Wrap(code uint, err error) error {
+	if err == nil {
+		return nil
+	}
+	return coded{code, err}
+}
+
+// IO is Wrap for a failure to read or write the ledger.
+func IO(err error) error { return Wrap(types.ErrIOFailure, err) }
+
+// TryAgain is Wrap for a condition that will pass.
+func TryAgain(err error) error { return Wrap(types.ErrTryAgainLater, err) }
+
+// Code returns the outermost code from Wrap, or else a delegate's own.
+func Code(err error) uint {
+	if ours, ok := errors.AsType[coded](err); ok {
+		return ours.code
+	}
+	if theirs, ok := errors.AsType[*types.Error](err); ok && theirs.Code != 0 {
+		return theirs.Code
+	}
+	return types.ErrInternal
+}
+
+// Join is errors.Join on one line, as runtimes put errors into log lines and events.
+func Join(first, second error) error {
+	if first == nil || second == nil {
+		return cmp.Or(first, second)
+	}
+	return fmt.Errorf("%w; %w", first, second)
+}

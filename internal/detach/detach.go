@@ -1,0 +1,52 @@
+// Package detach runs the reaper as a background process: one for each ledger,
+// independent of the call that started it, and replaced when its binary is.
+package detach
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+)
+
+// ownPath is read once, since the kernel's answer follows a binary that is renamed.
+var ownPath = sync.OnceValue(func() string {
+	path, _ := os.Executable()
+	return path
+})
+
+// Start starts a reaper that has nothing of the caller's: not its pipes,
+// for which a runtime waits, nor its session, directory or CNI variables.
+func Start(store state.Store, strayGrace time.Duration) error {
+	cmd := exec.Command(ownPath(), "reaper",
+		"--data-dir", store.DataDir, "--run-dir", store.RunDir, "--grace", strayGrace.String())
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "CNI_") })
+	cmd.Env = append(cmd.Env, delegate.MarkVariable+"=")
+	cmd.Dir = "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	return cmd.Process.Release()
+}
+
+// closeInheritedFiles closes what the runtime leaked to the plugin, and the
+// plugin to us. Whatever Go opens is marked close-on-exec.
+func closeInheritedFiles() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > unix.Stderr && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+}

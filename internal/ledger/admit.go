@@ -1,0 +1,140 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/lock"
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// An admission is what an ADD holds once nothing stands in its way.
+type admission struct {
+	attachment *attachment
+	netns      *pin.Namespace
+	// rec is the ADD's record, not yet stored.
+	rec *state.Record
+	// repeated is set if the attachment's own record already answers this ADD.
+	repeated bool
+	// sharing are the other attachments with the same device, locked.
+	sharing []*attachment
+}
+
+func (e *admission) close() {
+	for _, other := range e.sharing {
+		other.unlock()
+	}
+	e.netns.Close()
+	e.attachment.unlock()
+}
+
+var errOccupied = errors.New("already exists in the namespace")
+
+// admit makes every check that can be made before a delegate runs, and tears
+// down the attachment's predecessors.
+func (r *Request) admit(ctx context.Context) (*admission, error) {
+	if r.nested() {
+		return nil, netconf.Invalid("delegates", fmt.Errorf("the call for %s is nested inside itself; give the inner network another name", r.Key))
+	}
+	a, err := r.take(ctx, r.Key.Name(), nil)
+	if err != nil {
+		return nil, err
+	}
+	entry := &admission{attachment: a}
+	if err := r.prepare(ctx, entry); err != nil {
+		defer entry.close()
+		return nil, r.refuse(a, err)
+	}
+	return entry, nil
+}
+
+func (r *Request) prepare(ctx context.Context, entry *admission) (err error) {
+	a := entry.attachment
+	if err := r.checkConfig(); err != nil {
+		return err
+	}
+	if entry.netns, err = pin.Open(r.Netns); err != nil {
+		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %w", err))
+	}
+	if entry.netns.IsOwn() {
+		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %q is the plugin's own network namespace", r.Netns))
+	}
+	if err := cmp.Or(a.runDirErr, r.Config.Store.PrepareDataDir()); err != nil {
+		return cnierr.IO(err)
+	}
+	if entry.repeated, err = r.settleKey(ctx, a, entry.netns); err != nil || entry.repeated {
+		return err
+	}
+	entry.rec = r.newRecord(entry.netns.ID, state.Adding, state.Pending)
+	if entry.sharing, err = r.settleDevices(ctx, entry.rec); err != nil {
+		return err
+	}
+	return r.reserveIfName(ctx, entry)
+}
+
+func (r *Request) checkConfig() error {
+	if err := cmp.Or(r.Config.Err(), r.Config.MissingDelegate(r.CNIPath)); err != nil {
+		return err
+	}
+	err := r.Config.UndeclaredCapability()
+	if err != nil && r.Config.Capabilities == nil {
+		// The specification lets a runtime strip the key.
+		r.warn("%v", err)
+		return nil
+	}
+	return err
+}
+
+// refuse leaves a tombstone for the DEL that follows a refused ADD.
+func (r *Request) refuse(a *attachment, reason error) error {
+	if a.found.hasRecord() {
+		r.ensureReaper(a.rec)
+		return reason
+	}
+	r.ensureReaper(nil)
+	switch {
+	case a.runDirErr != nil || a.found.kind != nothing && a.found.kind != tombstone:
+	case errors.Is(reason, errOccupied):
+		_ = r.Config.Store.WriteTombstone(a.name, state.Occupied)
+	default:
+		_ = r.Config.Store.WriteTombstone(a.name, state.Finished)
+	}
+	return reason
+}
+
+// reserveIfName refuses an ifname that is taken: plugins delete whatever link
+// has the name, so a rollback would delete another network's.
+func (r *Request) reserveIfName(ctx context.Context, entry *admission) error {
+	a := entry.attachment
+	if err := a.lockLink(ctx, entry.rec, a.ledger.lockWait); errors.Is(err, lock.ErrBusy) {
+		return cnierr.TryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.Key.IfName, errOccupied, err))
+	} else if err != nil {
+		return cnierr.IO(fmt.Errorf("runDir: %w", err))
+	}
+	link, err := entry.netns.LinkIndex(r.Key.IfName)
+	if err != nil || link == 0 || r.Key.IfName == "lo" || r.inPrevResult() {
+		return err
+	}
+	return cnierr.Wrap(types.ErrInvalidEnvironmentVariables,
+		fmt.Errorf("CNI_IFNAME %q %w %s; choose another name, or DEL its network first", r.Key.IfName, errOccupied, r.Netns))
+}
+
+func (r *Request) inPrevResult() bool {
+	previous, err := delegate.DecodeResult(r.Config.PrevResult)
+	if err != nil {
+		return false
+	}
+	// Results before 0.3.0 cannot name their interface.
+	return !netconf.AtLeast(r.Config.Version(), "0.3.0") ||
+		slices.ContainsFunc(previous.Interfaces, func(link *types100.Interface) bool { return link.Name == r.Key.IfName })
+}

@@ -1,0 +1,100 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// Check answers a CHECK.
+func (r *Request) Check(ctx context.Context) error {
+	if r.nested() {
+		return netconf.Invalid("delegates", fmt.Errorf("the call for %s is nested inside itself", r.Key))
+	}
+	a, err := r.take(ctx, r.Key.Name(), nil)
+	if err != nil {
+		return err
+	}
+	defer a.unlock()
+
+	rec, result := a.rec, r.Config.PrevResult
+	switch {
+	case a.found.hasRecord():
+		if err := r.checkRecord(rec); err != nil {
+			return fmt.Errorf("%s: %w", r.Key, err)
+		}
+		if result == nil || netconf.ChainVersion(&rec.Chain) != r.Config.Version() {
+			result = rec.Result
+		}
+	case a.found.tombstone == state.Finished:
+		return cnierr.Wrap(types.ErrUnknownContainer, fmt.Errorf("%s is not attached", r.Key))
+	default:
+		// The pod predates us, or its record cannot be read. Runtimes destroy a
+		// pod whose CHECK fails, so the delegates alone decide.
+		if err := r.Config.Err(); err != nil {
+			return err
+		}
+		rec = r.newRecord(pin.ID{}, state.Attached, state.Added)
+	}
+
+	chain := &rec.Chain
+	for position, d := range chain.Delegates {
+		if !netconf.AtLeast(netconf.VersionOf(chain, d), "0.4.0") {
+			continue
+		}
+		previous, err := netconf.InVersionOf(chain, d, result)
+		if err == nil {
+			_, err = a.ledger.invoke(ctx, rec, call{verb: "CHECK", position: position, netns: r.Netns, extra: state.Object{"prevResult": previous}}, runUnrecorded)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %s failed CHECK: %w", r.Key, netconf.Describe(position, d), err)
+		}
+	}
+	return nil
+}
+
+func (r *Request) checkRecord(rec *state.Record) error {
+	switch {
+	case rec.State != state.Attached:
+		return fmt.Errorf("it is %s, not attached", rec.State)
+	case !rec.Pinned():
+		return errors.New("its pin is lost, so its namespace may not outlive a DEL")
+	case !pin.Holds(r.Netns, rec.Netns.ID):
+		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS %q is not the namespace that it was added to", r.Netns))
+	}
+	return nil
+}
+
+// Status ignores stuck records and a full disk: some runtimes stop sending DEL
+// to a plugin whose STATUS fails.
+func (r *Request) Status(ctx context.Context) error {
+	if r.nested() {
+		return nil
+	}
+	if err := cmp.Or(r.Config.Err(), cnierr.Wrap(types.ErrPluginNotAvailable, r.Config.MissingDelegate(r.CNIPath))); err != nil {
+		return err
+	}
+	return r.forward(ctx, "STATUS", nil)
+}
+
+// forward passes a verb that concerns the whole network to each delegate that knows it.
+func (r *Request) forward(ctx context.Context, verb string, extra state.Object) (failures error) {
+	rec := r.newRecord(pin.ID{}, state.Attached, state.Added)
+	for position, d := range rec.Chain.Delegates {
+		if !netconf.AtLeast(netconf.VersionOf(&rec.Chain, d), "1.1.0") {
+			continue
+		}
+		if _, err := r.ledger().invoke(ctx, rec, call{verb: verb, position: position, extra: extra}, runUnrecorded); err != nil {
+			failures = cnierr.Join(failures, fmt.Errorf("%s failed %s: %w", netconf.Describe(position, d), verb, err))
+		}
+	}
+	return failures
+}

@@ -1,0 +1,78 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"cni-ledger/state"
+)
+
+// ErrAlive is Release's refusal to tear down what may be a live pod.
+var ErrAlive = errors.New("it may belong to a live pod")
+
+// ReleaseOptions say how far Release may go.
+type ReleaseOptions struct {
+	// Live allows tearing down an attachment that is alive.
+	Live bool
+	// Force drops pin and record even if a DEL fails.
+	Force bool
+}
+
+// Release tears an attachment down now.
+func (l *Ledger) Release(ctx context.Context, key state.Key, options ReleaseOptions) (err error) {
+	event := state.Event{Time: time.Now(), Op: "release", Key: key}
+	defer func() { l.store.Log(event.Finish(err)) }()
+	a, err := l.take(ctx, key.Name(), l.lockWait)
+	if err != nil {
+		return err
+	}
+	defer a.unlock()
+	if !a.found.hasRecord() {
+		return a.found.readErr
+	}
+	if verdict := l.observer().Judge(a.rec); verdict.MayLive() && !options.Live {
+		return fmt.Errorf("%w (%s)", ErrAlive, verdict.Published().Reason)
+	}
+	if err = a.teardown(ctx, "an operator released it"); err != nil && options.Force {
+		return a.drop("an operator forced it")
+	}
+	return err
+}
+
+// Disown drops the pins and records of a network's live attachments without any
+// DEL, for when the runtime will send theirs straight to the plugins. What is
+// dead stays, to be torn down. It returns how many it dropped.
+func (l *Ledger) Disown(ctx context.Context, network string) (dropped int, failures error) {
+	names, failures := l.store.NamesAndPins()
+	observer := l.observer()
+	for _, name := range names {
+		if !name.InNetwork(network) {
+			continue
+		}
+		a, err := l.take(ctx, name, l.lockWait)
+		if err != nil {
+			failures = errors.Join(failures, err)
+			continue
+		}
+		observer.Census.Expire()
+		switch {
+		case !a.found.hasRecord():
+			err = a.unpin()
+		case a.rec.State == state.Attached && observer.Judge(a.rec).MayLive():
+			// No tombstone: Multus and CRI-O send DEL from a cached config that
+			// still names us, and that DEL must be passed on.
+			event := state.Event{Time: time.Now(), Op: "disown", Key: a.rec.Key}
+			if err = a.remove(state.NoTombstone); err == nil {
+				dropped++
+			}
+			l.store.Log(event.Finish(err))
+		}
+		a.unlock()
+		failures = errors.Join(failures, err)
+	}
+	// A tombstone must not answer for a pod that is added under its key while we are away.
+	l.store.RemoveTombstones(network)
+	return dropped, failures
+}

@@ -1,0 +1,128 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/lock"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// A Request is one call from a runtime. Its methods are the CNI verbs.
+type Request struct {
+	Config *netconf.Config
+	Key    state.Key
+	// Netns, Args and CNIPath are CNI_NETNS, CNI_ARGS and CNI_PATH. CNIPath is absolute.
+	Netns, Args, CNIPath string
+	// Within names the attachments whose delegate calls led to this one.
+	Within []state.Name
+	// Messages gets warnings, and what delegates say on stderr.
+	Messages io.Writer
+	// StartReaper starts a detached reaper.
+	StartReaper func() error
+}
+
+func (r *Request) ledger() *Ledger {
+	// The longest that another operation can take: each delegate's ADD, DEL and two fallback calls.
+	const longest = time.Hour
+	wait := time.Minute + 4*min(r.Config.Timeout, longest)
+	for _, d := range r.Config.Chain.Delegates {
+		wait += 4 * min(d.Timeout, longest)
+	}
+	return &Ledger{store: r.Config.Store, caller: Runtime, messages: r.Messages, lockWait: wait, cniPath: r.CNIPath}
+}
+
+func (r *Request) warn(format string, args ...any) { r.ledger().warn(r.Key, format, args...) }
+
+func (r *Request) hasChain() bool { return len(r.Config.Chain.Delegates) > 0 }
+
+// nested reports whether a delegate of this very attachment is calling us.
+func (r *Request) nested() bool { return slices.Contains(r.Within, r.Key.Name()) }
+
+// take locks an attachment, waiting for an operation in progress. It returns
+// nils once giveUp, if set, accepts the record that the operation is working on.
+func (r *Request) take(ctx context.Context, name state.Name, giveUp func(*state.Record) bool) (*attachment, error) {
+	l := r.ledger()
+	for deadline := time.Now().Add(l.lockWait); ; {
+		a, err := l.take(ctx, name, 250*time.Millisecond)
+		if !errors.Is(err, lock.ErrBusy) {
+			return a, err
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return nil, cnierr.TryAgain(fmt.Errorf("%s: %w; try again", r.Key, err))
+		}
+		if rec, err := l.store.Read(name); err == nil && giveUp != nil && giveUp(rec) {
+			return nil, nil
+		}
+	}
+}
+
+// newRecord returns the request as a record. netns is the namespace to act on,
+// or the zero ID for none.
+func (r *Request) newRecord(netns pin.ID, at state.State, stage state.Stage) *state.Record {
+	rec := &state.Record{
+		Intent: state.Intent{
+			Key:     r.Key,
+			Created: time.Now().UTC(),
+			BootID:  pin.BootID(),
+			Options: r.Config.Options,
+			Netns:   pin.NewRef(Absolute(r.Netns), netns),
+			Pin:     r.Config.Store.PinPath(r.Key.Name()),
+			Within:  r.Within,
+			Devices: netconf.DevicesOf(&r.Config.Chain),
+			CNIArgs: r.Args,
+			CNIPath: r.CNIPath,
+			Path:    os.Getenv("PATH"),
+			Chain:   r.Config.Chain,
+		},
+		Progress: state.NewProgress(at, stage, len(r.Config.Chain.Delegates)),
+	}
+	rec.Result = r.Config.PrevResult
+	return rec
+}
+
+// recordForPin returns the request as the record of a pin that has none.
+func (r *Request) recordForPin() *state.Record {
+	id := pin.Identify(r.Config.Store.PinPath(r.Key.Name()))
+	rec := r.newRecord(id, state.Attached, state.Started)
+	if !pin.Holds(r.Netns, id) {
+		rec.Netns.Path = ""
+	}
+	return rec
+}
+
+// Absolute keeps a path meaningful to the reaper, which has another working directory.
+func Absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil && path != "" && !filepath.IsAbs(path) {
+		return full
+	}
+	return path
+}
+
+// ensureReaper starts a reaper, if both the config and the record allow one.
+// Without a record it takes a whole config, and a ledger that is not empty.
+func (r *Request) ensureReaper(rec *state.Record) {
+	store := r.Config.Store
+	if !r.Config.Options.Reaper || lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) {
+		return
+	}
+	if rec == nil {
+		if names, err := store.NamesAndPins(); !r.hasChain() || err == nil && len(names) == 0 {
+			return
+		}
+	} else if !rec.Options.Reaper {
+		return
+	}
+	if err := r.StartReaper(); err != nil {
+		r.warn("the reaper could not be started, so run `%s gc` from a timer: %v", netconf.Type, err)
+	}
+}

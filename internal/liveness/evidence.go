@@ -1,0 +1,87 @@
+package liveness
+
+import (
+	"cni-ledger/lock"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// An Observer gathers evidence on the node. It is not safe for concurrent use.
+type Observer struct {
+	Store state.Store
+	// Census is read once for many verdicts.
+	Census *pin.Census
+	// ForRuntime is set in a runtime's call, which is in the right place by definition.
+	ForRuntime bool
+}
+
+// Rebooted reports whether the record is from an earlier boot. A live pin
+// outweighs the boot ID, which a container may fake.
+func Rebooted(rec *state.Record) bool {
+	if rec.BootID == "" || rec.Pinned() {
+		return false
+	}
+	now := pin.BootID()
+	return now != "" && now != rec.BootID
+}
+
+// Busy is the verdict on an attachment whose lock someone else holds.
+func Busy() Verdict { return decide(evidence{busy: true}) }
+
+// Unreadable is the verdict on an attachment whose record cannot be used.
+func Unreadable(cause error) Verdict { return decide(evidence{unreadable: cause}) }
+
+// Judge gives the verdict on a record that the caller has locked.
+func (o Observer) Judge(rec *state.Record) Verdict { return decide(o.gather(rec, false)) }
+
+// JudgeUnlisted is Judge for a record that the runtime's GC does not list as valid.
+func (o Observer) JudgeUnlisted(rec *state.Record) Verdict { return decide(o.gather(rec, true)) }
+
+// JudgeUnlocked is Judge without the lock, so its verdict may be out of date at once.
+func (o Observer) JudgeUnlocked(rec *state.Record) Verdict {
+	e := o.gather(rec, false)
+	e.busy = o.Store.Busy(rec.Name())
+	return decide(e)
+}
+
+// JudgePin gives the verdict on a pin that has no record.
+func (o Observer) JudgePin(path string) Verdict {
+	e := evidence{state: state.Attached, named: pin.No, occupied: pin.No}
+	if id := pin.Identify(path); id != (pin.ID{}) {
+		e.named, e.occupied = pin.MountedElsewhere(id, path), o.Census.Occupied(id)
+	}
+	return decide(e)
+}
+
+// gather skips the census where that cannot change the verdict.
+func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
+	here, there := pin.CurrentView(), rec.Netns.View
+	pinned := rec.Pinned()
+	e := evidence{state: rec.State, rebooted: !pinned && Rebooted(rec), unlisted: unlisted}
+
+	needsPin := rec.Netns.ID != pin.ID{} && rec.State != state.Stuck && len(rec.Owed()) > 0
+	e.misplaced = !o.ForRuntime && (here.Net != there.Net || needsPin && !pinned && here.Mount != there.Mount)
+	// A running reaper of the record's boot shows that our own boot ID is a container's.
+	if e.rebooted && !o.ForRuntime && lock.Held(o.Store.ReaperLockPath(there, rec.BootID)) {
+		e.rebooted, e.misplaced = false, true
+	}
+	if e.rebooted || rec.State != state.Attached {
+		return e
+	}
+
+	switch {
+	case pin.Holds(rec.Alias, rec.Netns.ID):
+		e.named = pin.Yes
+	case rec.Netns.Path == "":
+		// A record made up for a pin: any mount may be the runtime's.
+		e.named = pin.MountedElsewhere(rec.Netns.ID, rec.Pin)
+	default:
+		e.named = rec.Netns.StillNamed(rec.Pin, pinned)
+	}
+	if e.named != pin.Yes || unlisted {
+		if e.occupied = o.Census.Occupied(rec.Netns.ID); e.occupied == pin.No && here.PID != there.PID {
+			e.occupied = pin.Unknown
+		}
+	}
+	return e
+}

@@ -1,0 +1,92 @@
+// Package liveness judges whether an attachment's pod is alive. evidence.go
+// looks at the node, and decide is the only function that draws a conclusion.
+package liveness
+
+import (
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// Fate is what may be done to an attachment.
+type Fate string
+
+const (
+	// InFlight attachments belong to the operation that is working on them.
+	InFlight Fate = "in flight"
+	// Alive attachments are left alone.
+	Alive Fate = "alive"
+	// InDoubt attachments cannot be judged from here, and are left alone too.
+	InDoubt Fate = "in doubt"
+	// Abandoned attachments may be torn down; the reaper first waits for orphanGrace.
+	Abandoned Fate = "abandoned"
+	// Dead attachments may be torn down at once.
+	Dead Fate = "dead"
+)
+
+// A Verdict is a fate and its reason.
+type Verdict struct {
+	Fate   Fate
+	Reason string
+}
+
+// MayLive reports whether the attachment must be left alone.
+func (v Verdict) MayLive() bool { return v.Fate != Dead && v.Fate != Abandoned }
+
+// Published returns the verdict as commands print it. Scripts take anything but
+// "alive" for fair game, so doubt shows only in the reason.
+func (v Verdict) Published() Verdict {
+	if v.Fate == InDoubt {
+		return Verdict{Alive, "in doubt: " + v.Reason}
+	}
+	return v
+}
+
+// evidence is all that a verdict rests on.
+type evidence struct {
+	state state.State
+	// busy: an operation holds the record.
+	busy bool
+	// unreadable: why there is nothing to judge by.
+	unreadable error
+	// rebooted: the boot ID differs, and no pin shows otherwise.
+	rebooted bool
+	// misplaced: we are not where the runtime was, so DEL from here could
+	// succeed without cleaning anything.
+	misplaced bool
+	// named: the runtime's path still names the namespace.
+	named pin.Answer
+	// unlisted: the runtime's GC does not list the attachment as valid.
+	unlisted bool
+	// occupied: a process is in the namespace.
+	occupied pin.Answer
+}
+
+func decide(e evidence) Verdict {
+	switch {
+	case e.busy:
+		return Verdict{InFlight, "an operation is working on it"}
+	case e.unreadable != nil:
+		return Verdict{InDoubt, e.unreadable.Error()}
+	case e.rebooted:
+		return Verdict{Dead, "it is from an earlier boot"}
+	case e.misplaced:
+		return Verdict{InDoubt, "this process is not in the runtime's network namespace, or cannot see the pin"}
+	case e.state == state.Adding:
+		return Verdict{Dead, "its ADD was interrupted"}
+	case e.state == state.Removing:
+		return Verdict{Dead, "its teardown is unfinished"}
+	case e.state == state.Stuck:
+		return Verdict{Dead, "its teardown is stuck"}
+	case e.named == pin.Yes && !e.unlisted:
+		return Verdict{Alive, "the runtime's path names its namespace"}
+	case e.occupied == pin.Yes:
+		return Verdict{Alive, "a process is in its namespace"}
+	case e.occupied == pin.Unknown:
+		return Verdict{InDoubt, "the runtime's processes cannot all be seen from here"}
+	case e.unlisted:
+		return Verdict{Dead, "the runtime does not list it and no process is in its namespace"}
+	case e.named == pin.Unknown:
+		return Verdict{InDoubt, "the runtime's path cannot be seen from here"}
+	}
+	return Verdict{Abandoned, "the runtime's path is gone and no process is in its namespace"}
+}

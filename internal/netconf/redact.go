@@ -1,0 +1,69 @@
+package netconf
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"cni-ledger/state"
+)
+
+var secretKeyParts = []string{"secret", "token", "passw", "passphrase", "credential", "auth", "key", "psk"}
+
+// A redactedError is a delegate's error less the secrets that it echoed from
+// its config. Errors end up in the log, in `show` and in the pod's events.
+type redactedError struct {
+	text  string
+	cause error
+}
+
+func (e redactedError) Error() string { return e.text }
+func (e redactedError) Unwrap() error { return e.cause }
+
+const maxErrorText = 4096
+
+// Redact hides the secrets of config in err. It goes by key names, so it can miss one.
+func Redact(err error, config state.Object) error {
+	if err == nil {
+		return nil
+	}
+	text := err.Error()
+	clipped := len(text) > maxErrorText
+	text = text[:min(len(text), 2*maxErrorText)]
+	for key, value := range config {
+		if key != "prevResult" {
+			text = redactValue(text, key, value)
+		}
+	}
+	if clipped {
+		text = strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "") + "..."
+	}
+	return redactedError{text, err}
+}
+
+// redactValue hides every string that directly follows a key named like a secret.
+func redactValue(text, key string, value json.RawMessage) string {
+	const shortest = 4
+	tokens := json.NewDecoder(bytes.NewReader(value))
+	for {
+		token, err := tokens.Token()
+		if err != nil {
+			return text
+		}
+		word, _ := token.(string)
+		if len(word) >= shortest && namesSecret(key) {
+			escaped := quote(word)
+			text = strings.NewReplacer(word, "[redacted]", string(escaped[1:len(escaped)-1]), "[redacted]").Replace(text)
+		}
+		key = ""
+		if bytes.HasPrefix(bytes.TrimLeft(value[tokens.InputOffset():], " \t\r\n"), []byte(":")) {
+			key = word
+		}
+	}
+}
+
+func namesSecret(key string) bool {
+	key = strings.ToLower(key)
+	return slices.ContainsFunc(secretKeyParts, func(part string) bool { return strings.Contains(key, part) })
+}

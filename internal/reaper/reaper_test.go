@@ -1,0 +1,167 @@
+package reaper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"cni-ledger/internal/ledger"
+	"cni-ledger/state"
+)
+
+// A rig is a reaper on a ledger in memory, whose records go through their real
+// transitions. Its clock is decades from time.Now, so any other clock shows.
+type rig struct {
+	sync.Mutex
+	began   time.Time
+	records map[state.Name]*state.Record
+	strays  map[state.Name]bool
+	// del plays the delegates.
+	del      func(*state.Record) error
+	attempts map[string][]time.Duration
+	reported []ledger.Outcome
+	done     chan struct{}
+}
+
+func now() time.Time { return time.Now().AddDate(40, 0, 0) }
+
+func (r *rig) Plan() (plans []ledger.Outcome, err error) {
+	r.Lock()
+	defer r.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(r.records)) {
+		plans = append(plans, ledger.Outcome{Name: name, Record: new(*r.records[name]), Action: ledger.TearDown})
+	}
+	for name := range r.strays {
+		plans = append(plans, ledger.Outcome{Name: name, Action: ledger.Unpin})
+	}
+	return plans, nil
+}
+
+func (r *rig) Reap(plan ledger.Outcome) ledger.Outcome {
+	r.Lock()
+	r.attempts[string(plan.Name)] = append(r.attempts[string(plan.Name)], now().Sub(r.began))
+	delete(r.strays, plan.Name)
+	r.Unlock()
+	if plan.Record == nil {
+		return plan
+	}
+	rec := new(*plan.Record)
+	rec.BeginRemoval("test", now(), false)
+	plan.Err = r.del(rec)
+	r.Lock()
+	defer r.Unlock()
+	if delete(r.records, plan.Name); plan.Err != nil {
+		rec.Postpone(plan.Err, now())
+		r.records[plan.Name] = rec
+	}
+	return plan
+}
+
+func (r *rig) Tidy() {}
+
+func (r *rig) add(id string, maxHold time.Duration) *state.Record {
+	r.Lock()
+	defer r.Unlock()
+	rec := &state.Record{Progress: state.NewProgress(state.Attached, state.Added, 1)}
+	rec.Key, rec.Options.MaxHold, rec.Created = state.Key{Network: "pods", ContainerID: id}, maxHold, now()
+	r.records[state.Name(id)] = rec
+	return rec
+}
+
+// run runs a reaper for that long, and until its jobs have ended.
+func (r *rig) run(limit time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	reaper := New(r, Clock{Now: now, After: time.After}, 7*time.Second, func(o ledger.Outcome) { r.reported = append(r.reported, o) })
+	reaper.Run(ctx)
+	close(r.done)
+	reaper.Wait()
+}
+
+func withRig(t *testing.T, del func(*rig, *state.Record) error, body func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{
+			began: now(), records: map[state.Name]*state.Record{}, strays: map[state.Name]bool{},
+			attempts: map[string][]time.Duration{}, done: make(chan struct{}),
+		}
+		r.del = func(rec *state.Record) error { return del(r, rec) }
+		body(t, r)
+	})
+}
+
+func (r *rig) expect(t *testing.T, id, want string) {
+	t.Helper()
+	if got := fmt.Sprint(r.attempts[id]); got != want {
+		t.Errorf("attempts on %s at\n%s, want\n%s", id, got, want)
+	}
+}
+
+var errDel = errors.New("DEL failed")
+
+func fails(*rig, *state.Record) error    { return errDel }
+func succeeds(*rig, *state.Record) error { return nil }
+
+func TestRetrySchedule(t *testing.T) {
+	withRig(t, fails, func(t *testing.T, r *rig) {
+		r.add("web", 3*time.Minute)
+		r.run(30 * time.Minute)
+		// Doubling up to a minute, once when maxHold ends, and then up to ten minutes.
+		r.expect(t, "web", "[0s 2s 6s 14s 30s 1m2s 2m2s 3m0s 7m16s 15m48s 25m48s]")
+		if len(r.reported) != 11 || !errors.Is(r.reported[0].Err, errDel) || r.records["web"].State != state.Stuck {
+			t.Errorf("reported %+v", r.reported)
+		}
+	})
+}
+
+func TestClockSetBackDoesNotPutOffARetry(t *testing.T) {
+	withRig(t, succeeds, func(t *testing.T, r *rig) {
+		r.add("web", time.Hour).NextRetry = now().Add(24 * time.Hour)
+		r.run(time.Minute)
+		r.expect(t, "web", "[0s]")
+	})
+}
+
+func TestStrayPinWaitsForTheGraceAndThenTheReaperEnds(t *testing.T) {
+	withRig(t, succeeds, func(t *testing.T, r *rig) {
+		r.strays["pin"] = true
+		r.run(time.Hour)
+		r.expect(t, "pin", "[7s]")
+		if took := now().Sub(r.began); took > 8*time.Second {
+			t.Errorf("it ran for %s", took)
+		}
+	})
+}
+
+func TestFourTeardownsAtOnce(t *testing.T) {
+	slow := func(*rig, *state.Record) error { time.Sleep(time.Second); return nil }
+	withRig(t, slow, func(t *testing.T, r *rig) {
+		for i := range 9 {
+			r.add(fmt.Sprint(i), time.Hour)
+		}
+		r.run(time.Hour)
+		started := map[time.Duration]int{}
+		for _, attempts := range r.attempts {
+			started[attempts[0]]++
+		}
+		if got := fmt.Sprint(started); got != "map[0s:4 1s:4 2s:1]" {
+			t.Errorf("started %s", got)
+		}
+	})
+}
+
+func TestCancellingLetsAJobFinish(t *testing.T) {
+	afterRun := func(r *rig, _ *state.Record) error { <-r.done; return nil }
+	withRig(t, afterRun, func(t *testing.T, r *rig) {
+		r.add("web", time.Hour)
+		r.run(time.Minute)
+		if len(r.reported) != 1 || len(r.records) != 0 {
+			t.Errorf("reported %+v, left %v", r.reported, r.records)
+		}
+	})
+}

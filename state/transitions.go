@@ -1,0 +1,104 @@
+package state
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
+
+// A record's state changes only here:
+//
+//	adding ──Commit──▶ attached
+//	   └──BeginRemoval──┴──▶ removing ──Postpone, after maxHold──▶ stuck
+
+const (
+	firstRetry   = 2 * time.Second
+	slowestRetry = time.Minute
+	// slowestOfStuck is also the furthest that NextRetry can lie ahead.
+	slowestOfStuck = 10 * time.Minute
+)
+
+// BeginAdd notes that a delegate's ADD is about to start, so it is owed a DEL.
+func (r *Record) BeginAdd(position int) { r.Steps[position].Stage = Started }
+
+// EndAdd notes how a delegate's ADD went. ran is false if its process never existed.
+func (r *Record) EndAdd(position int, result json.RawMessage, took time.Duration, ran bool, failure error) {
+	step := &r.Steps[position]
+	step.AddTook, step.AddFailed, step.Error = took, failure != nil, ErrorText(failure)
+	if failure == nil {
+		step.Stage, r.Result = Added, result
+	} else if !ran {
+		step.Stage = Pending
+	}
+}
+
+// Commit marks the ADD as complete.
+func (r *Record) Commit() { r.State = Attached }
+
+// BeginRemoval starts an attempt at the teardown.
+func (r *Record) BeginRemoval(cause string, now time.Time, rebooted bool) {
+	if rebooted && r.Call != nil {
+		r.Call = &Call{Token: r.Call.Token} // Its PID may be from the earlier boot.
+	}
+	for i := range r.Steps {
+		// Progress is not synced, so before a reboot any delegate may have run.
+		if rebooted && r.State == Adding && r.Steps[i].Stage == Pending {
+			r.Steps[i].Stage = Started
+		}
+	}
+	if r.State != Stuck {
+		r.State = Removing
+	}
+	// A clock that was set back must not extend the hold.
+	if r.RemovingSince.IsZero() || r.RemovingSince.After(now) {
+		r.RemovingSince = now.UTC()
+	}
+	r.Cause = cmp.Or(r.Cause, clip(cause))
+	r.Attempts++
+	r.NextRetry = time.Time{} // If this attempt is killed, the next is due at once.
+}
+
+// EndDel notes how a delegate's DEL went.
+func (r *Record) EndDel(position int, took time.Duration, failure error) {
+	step := &r.Steps[position]
+	if step.DelTook = took; failure == nil {
+		step.Stage = Deleted
+		return
+	}
+	step.DelFailures++
+	step.Error = ErrorText(failure)
+}
+
+// Postpone schedules the next attempt after a failed one. Once maxHold is over
+// the record becomes Stuck.
+func (r *Record) Postpone(failure error, now time.Time) {
+	r.LastError = ErrorText(failure)
+	delay := min(firstRetry<<min(r.Attempts-1, 10), slowestOfStuck)
+	if r.HoldIsOver(now) {
+		r.State = Stuck
+	} else {
+		delay = min(delay, slowestRetry, r.HoldEnds().Sub(now))
+	}
+	r.NextRetry = now.Add(delay).UTC()
+}
+
+// RetryDue returns NextRetry, or the zero time if the clock has been set back since.
+func (r *Record) RetryDue(now time.Time) time.Time {
+	if r.NextRetry.After(now.Add(slowestOfStuck)) {
+		return time.Time{}
+	}
+	return r.NextRetry
+}
+
+// HoldEnds returns when a failing teardown gives up its pin.
+func (r *Record) HoldEnds() time.Time { return r.RemovingSince.Add(r.Options.MaxHold) }
+
+// HoldIsOver reports whether a teardown has been unfinished for maxHold.
+func (r *Record) HoldIsOver(now time.Time) bool {
+	return r.State == Stuck || !r.RemovingSince.IsZero() && !now.Before(r.HoldEnds())
+}
+
+// KeepsAddress reports whether a delegate's GC must not free the attachment's address.
+func (r *Record) KeepsAddress() bool {
+	return r.State == Adding || r.State == Attached || r.State == Removing && r.Options.StopOnDelError
+}
