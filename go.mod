@@ -14,3 +14,5 @@ require (
 	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/sys v0.50.0
 )
+
+require github.com/vishvananda/netlink v1.3.1

@@ -219,6 +219,8 @@ func (d *doctor) checkRecord(rec *state.Record) {
 		d.problem(fmt.Sprintf("the record of %s is damaged: %s", rec.Key, rec.Damage), "its DEL will use what is left; "+show)
 	case rec.State == state.Stuck:
 		d.problem(fmt.Sprintf("%s is stuck: %s", rec.Key, rec.LastError), show)
+	case rec.OnlyWaits():
+		d.note(fmt.Sprintf("the teardown of %s is held back: %s", rec.Key, rec.LastError), show)
 	case rec.State == state.Removing && rec.LastError != "":
 		d.problem(fmt.Sprintf("the teardown of %s is failing: %s", rec.Key, rec.LastError), show)
 	case rec.State == state.Attached && !rec.Pinned() && !d.store.Busy(rec.Name()):

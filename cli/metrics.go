@@ -33,7 +33,8 @@ func gatherMetrics(store state.Store) ([]byte, error) {
 	records, unreadable, recordsErr := store.ReadAll()
 	pins, pinsErr := store.Pins()
 	counters, countersErr := store.Counters()
-	if err := errors.Join(recordsErr, pinsErr, countersErr); err != nil {
+	setAside, setAsideErr := store.SetAsidePaths()
+	if err := errors.Join(recordsErr, pinsErr, countersErr, setAsideErr); err != nil {
 		return nil, err
 	}
 	attachments := map[string]map[state.State]int{}
@@ -70,7 +71,7 @@ func gatherMetrics(store state.Store) ([]byte, error) {
 	}
 	single("pins", "gauge", "Network namespaces that the ledger holds, counted once for each attachment.", float64(len(pins)))
 	single("oldest_teardown_age_seconds", "gauge", "Age of the oldest unfinished teardown, or 0.", oldest.Round(time.Millisecond).Seconds())
-	single("unreadable_records", "gauge", "Records that are damaged or of a newer format.", float64(len(unreadable)))
+	single("unreadable_records", "gauge", "Records that are damaged, set aside or of a newer format.", float64(len(unreadable)+len(setAside)))
 	single("reaper_running", "gauge", "Whether a reaper is running.", reaper)
 	single("rollbacks_total", "counter", "ADDs that failed and were handed to the teardown.", float64(counters.Rollbacks))
 	single("reaped_total", "counter", "Attachments that the reaper, gc or GC tore down.", float64(counters.Reaped))

@@ -63,7 +63,7 @@ func describeAction(outcome ledger.Outcome, dryRun bool) string {
 	case outcome.Err != nil:
 		return "failed to " + string(outcome.Action)
 	}
-	return map[ledger.Action]string{ledger.TearDown: "torn down", ledger.Unpin: "unpinned", ledger.SetAside: "set aside"}[outcome.Action]
+	return map[ledger.Action]string{ledger.TearDown: "torn down", ledger.Unpin: "unpinned", ledger.SetAside: "set aside", ledger.Disown: "dropped with no DEL"}[outcome.Action]
 }
 
 func defineRelease(flags *pflag.FlagSet) func(*session) error {

@@ -37,6 +37,7 @@ type delegateDetail struct {
 	DelSeconds  float64      `json:"delSeconds"`
 	DelFailures int          `json:"delFailures"`
 	Error       string       `json:"error,omitempty"`
+	Waiting     string       `json:"waiting,omitempty"`
 	Config      state.Object `json:"config,omitempty"`
 }
 
@@ -86,7 +87,7 @@ func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
 	}
 	for i, step := range rec.Steps {
 		inner := delegateDetail{
-			Type: rec.Chain.Delegates[i].Type, Stage: step.Stage, Error: step.Error,
+			Type: rec.Chain.Delegates[i].Type, Stage: step.Stage, Error: step.Error, Waiting: step.Waiting,
 			AddSeconds: step.AddTook.Seconds(), DelSeconds: step.DelTook.Seconds(), DelFailures: step.DelFailures,
 		}
 		if withConfig {
@@ -127,6 +128,9 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	steps := newTable(s.stdout)
 	steps.row("DELEGATE", "STAGE", "ADD", "DEL", "FAILED DELS", "LAST ERROR")
 	for i, step := range rec.Steps {
+		if step.Waiting != "" {
+			step.Error = "waits: " + step.Waiting
+		}
 		steps.row(d.Delegates[i].Type, string(step.Stage), took(step.AddTook), took(step.DelTook), strconv.Itoa(step.DelFailures), step.Error)
 	}
 	_ = steps.Flush()

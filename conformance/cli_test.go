@@ -21,7 +21,7 @@ func named(pod Pod, name string) Pod {
 // liveAndFailing makes a running pod, and one whose DEL has failed.
 func liveAndFailing(n *Node) (live, failing Pod) {
 	live, failing = named(n.Pod("aaaa111122223333444455556666"), "web"), named(n.Pod("aaaa999988887777"), "db")
-	config := entry(keys{"name": "storage", "reaper": false}, with(noopA, keys{"password": "hunter2"}), hostDevice("vf0"))
+	config := entry(keys{"name": "storage", "reaper": false, "onDelError": "continue"}, with(noopA, keys{"password": "hunter2"}), hostDevice("vf0"))
 	n.Device("vf0")
 	n.OK(n.Call("ADD", entry(noReaper, bridge), live))
 	n.OK(n.Call("ADD", config, failing))

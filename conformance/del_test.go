@@ -94,7 +94,7 @@ func TestDelWorksFromTheRecord(t *testing.T) {
 
 func TestFailedDelIsRemembered(t *testing.T) {
 	node.Run(t, func(n *Node) {
-		cnitool, pod := network(n, ledger(noReaper, bridge, noopA, portmap)), n.Pod("web")
+		cnitool, pod := network(n, ledger(goesOn, bridge, noopA, portmap)), n.Pod("web")
 		n.OK(cnitool("add", pod))
 		n.Inject("noop-a", "DEL", broken)
 		n.Fails(cnitool("del", pod), "delegates[1] (noop-a) failed DEL: injected fault")
@@ -111,13 +111,14 @@ func TestFailedDelIsRemembered(t *testing.T) {
 }
 
 func TestOnDelErrorStop(t *testing.T) {
-	node.Run(t, func(n *Node) {
-		cnitool, pod := network(n, ledger(keys{"reaper": false, "onDelError": "stop"}, bridge, noopA, portmap)), n.Pod("web")
+	each(t, map[string]any{"stop": "stop", "auto": "auto", "by default": nil}, func(n *Node, mode any) {
+		cnitool, pod := network(n, ledger(keys{"reaper": false, "onDelError": mode}, bridge, noopA, portmap)), n.Pod("web")
 		n.OK(cnitool("add", pod))
 		n.Inject("noop-a", "DEL", broken)
 		n.Took()
 		n.Fails(cnitool("del", pod), "noop-a")
-		n.Equal([]string{"portmap DEL", "noop-a DEL"}, n.Took())
+		// Once with the pin, and once with the runtime's path.
+		n.Equal([]string{"portmap DEL", "noop-a DEL", "noop-a DEL"}, n.Took())
 		n.Empty(node.Rules())
 		n.Contains(node.Leases(), pod.Address())
 
@@ -197,9 +198,7 @@ func TestLostPin(t *testing.T) {
 		heir := n.PodAt("heir", pod.Netns)
 		n.OK(plain(n, "ADD", "pods", bridge, heir))
 		n.OK(n.Call("DEL", config, pod))
-		call := only(n.TakeCalls(), "bridge", "DEL")[0]
-		n.NotZero(call.NetnsInode)
-		n.NotEqual(heir.Inode(), call.NetnsInode)
+		n.Empty(only(n.TakeCalls(), "bridge", "DEL")[0].Netns)
 		n.Alive(heir)
 		n.Len(node.Leases(), 1)
 	})
@@ -221,7 +220,7 @@ func TestKernelWithoutCookies(t *testing.T) {
 		n.OK(n.Trace(gcNow(), old))
 		n.Alive(pod)
 		n.OK(n.Trace(node.Command("DEL", config, pod), old))
-		n.Equal(lost, only(n.TakeCalls(), "bridge", "DEL")[0].NetnsInode != pod.Inode(), "a stand-in")
+		n.Equal(lost, only(n.TakeCalls(), "bridge", "DEL")[0].NetnsInode != pod.Inode(), "no namespace")
 		pod.Remove()
 		n.Clean()
 	})

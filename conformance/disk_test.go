@@ -16,7 +16,7 @@ func fill(n *Node, dir string) {
 func TestFullDisk(t *testing.T) {
 	each(t, map[string]string{"dataDir": node.DataDir, "runDir": node.RunDir}, func(n *Node, dir string) {
 		n.Sh("mkdir -p %s; mount -t tmpfs -o size=256k,nr_inodes=64,mode=700 tmpfs %[1]s", dir)
-		config := entry(noReaper, masqBridge, noopA)
+		config := entry(goesOn, masqBridge, noopA)
 		pod, old := n.Pod("web"), n.Pod("old")
 		n.OK(n.Call("ADD", config, pod))
 		n.OK(plain(n, "ADD", "pods", masqBridge, old))

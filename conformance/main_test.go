@@ -42,6 +42,7 @@ var (
 	hangs  = Fault{Script: "exec sleep infinity"}
 	// noReaper is a config under which only the calls that a test makes do any work.
 	noReaper = keys{"reaper": false}
+	goesOn   = keys{"reaper": false, "onDelError": "continue"}
 )
 
 func hostDevice(device string) string {

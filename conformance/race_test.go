@@ -95,7 +95,7 @@ func TestKilledDelIsFinishedUnaided(t *testing.T) {
 
 func TestHungDelegate(t *testing.T) {
 	node.Run(t, func(n *Node) {
-		config, pod := entry(noReaper, bridge, with(noopA, keys{"ledger": keys{"timeout": "2s"}})), n.Pod("web")
+		config, pod := entry(goesOn, bridge, with(noopA, keys{"ledger": keys{"timeout": "2s"}})), n.Pod("web")
 		gate := n.Hold("noop-a", "ADD")
 		n.Fails(n.Call("ADD", config, pod), "(noop-a) failed ADD: timed out after 2s", "was rolled back")
 		n.False(node.Running(gate.Reached().PID))
@@ -176,6 +176,7 @@ func TestAddFindsALiveRecord(t *testing.T) {
 		reordered := entry(nil, encode(decode[keys](bridge)), portmap)
 		n.Equal(first.Wait().Stdout, n.OK(n.Call("ADD", reordered, pod)).Stdout)
 		n.Equal(11, n.Fails(n.Call("ADD", entry(nil, masqBridge), pod), "another config").Code)
+		n.Occupy(pod)
 		elsewhere := n.PodAt(pod.ID, "/run/netns/elsewhere")
 		n.Equal(11, n.Fails(n.Call("ADD", config, elsewhere), "another namespace").Code)
 		n.OK(n.Call("DEL", config, elsewhere))

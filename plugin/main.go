@@ -58,7 +58,11 @@ func Main() int {
 	if failure == nil {
 		return 0
 	}
-	if data, err := json.Marshal(failure); err == nil {
+	reply := struct {
+		CNIVersion string `json:"cniVersion"`
+		*types.Error
+	}{requestedVersion(), failure}
+	if data, err := json.Marshal(reply); err == nil {
 		_ = write(context.Background(), os.Stdout, append(data, '\n'), briefly)
 	}
 	return 1
@@ -90,7 +94,8 @@ func newRequest(op string, args *skel.CmdArgs, messages io.Writer) *ledger.Reque
 	r := &ledger.Request{
 		Config: config, Key: state.Key{Network: config.Network, ContainerID: args.ContainerID, IfName: args.IfName},
 		Netns: args.Netns, Args: args.Args, CNIPath: strings.Join(cniPath, ":"), Messages: messages,
-		StartReaper: func() error { return detach.Start(config.Store, config.Options.OrphanGrace) },
+		NetnsOverride: args.NetnsOverride == "1" || strings.EqualFold(args.NetnsOverride, "true"),
+		StartReaper:   func() error { return detach.Start(config.Store, config.Options.OrphanGrace) },
 	}
 	for _, owner := range delegate.Owners() {
 		r.Within = append(r.Within, state.Name(owner))

@@ -1,7 +1,9 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/version"
 	"golang.org/x/sys/unix"
 
 	"cni-ledger/internal/cnierr"
@@ -39,6 +42,13 @@ func boundStdin() error {
 	}
 	os.Stdin = buffer
 	return nil
+}
+
+// requestedVersion returns the input's cniVersion, or the newest if it has none that can be read.
+func requestedVersion() string {
+	var config struct{ CNIVersion string }
+	_ = json.NewDecoder(io.NewSectionReader(os.Stdin, 0, maxInput)).Decode(&config)
+	return cmp.Or(config.CNIVersion, version.Current())
 }
 
 // briefly is how long an error or a warning may take to write.

@@ -133,5 +133,6 @@ func (r *Record) decodeProgress(data []byte) bool {
 	}
 	return json.Unmarshal(line, &r.Progress) == nil &&
 		len(r.Steps) == len(r.Chain.Delegates) &&
+		r.Owner >= 0 && r.Owner < max(1, len(r.Steps)) &&
 		slices.Contains(States, r.State)
 }

@@ -53,10 +53,14 @@ type Intent struct {
 	// Within names the attachments whose delegate calls led to this one.
 	Within  []Name   `json:"within,omitempty"`
 	Devices []string `json:"devices,omitempty"`
-	CNIArgs string   `json:"cniArgs,omitempty"`
-	CNIPath string   `json:"cniPath"`
-	Path    string   `json:"path"`
-	Chain   Chain    `json:"chain"`
+	// HostDevices are the devices that the chain takes, as they were before it ran.
+	HostDevices []HostDevice `json:"hostDevices,omitempty"`
+	// NetnsOverride is set if CNI_NETNS_OVERRIDE allowed the host's own namespace.
+	NetnsOverride bool   `json:"netnsOverride,omitempty"`
+	CNIArgs       string `json:"cniArgs,omitempty"`
+	CNIPath       string `json:"cniPath"`
+	Path          string `json:"path"`
+	Chain         Chain  `json:"chain"`
 }
 
 // Options are the settings that govern an attachment's teardown.
@@ -65,6 +69,8 @@ type Options struct {
 	OrphanGrace    time.Duration `json:"orphanGrace"`
 	StopOnDelError bool          `json:"stopOnDelError"`
 	Reaper         bool          `json:"reaper"`
+	// AutoOnDelError is onDelError "auto". With neither flag, it is "continue".
+	AutoOnDelError bool `json:"autoOnDelError,omitempty"`
 }
 
 // An Object is a JSON object whose values are carried but not interpreted.
@@ -87,6 +93,8 @@ type Delegate struct {
 	// RuntimePath asks for the ADD's netns path on DEL, instead of the pin.
 	RuntimePath bool   `json:"runtimePath,omitempty"`
 	Config      Object `json:"config"`
+	// SafeLateDel is set if the config vouches for the delegate's late DEL.
+	SafeLateDel bool `json:"safeLateDel,omitempty"`
 }
 
 // Progress is the part of a record that changes.
@@ -96,6 +104,20 @@ type Progress struct {
 	Steps []Step `json:"steps"`
 	// Call is the delegate call that has not returned, if there is one.
 	Call *Call `json:"call,omitempty"`
+	// CallInfo describes Call.
+	CallInfo CallInfo `json:"callInfo,omitzero"`
+	// Owner is the delegate after whose ADD the ifname appeared, or else the first.
+	Owner int `json:"owner,omitempty"`
+	// NeverUp is set if no ADD is known to have reached its caller.
+	NeverUp bool `json:"neverUp,omitempty"`
+	// LinkLeft is set once a teardown has missed the link that the ADD left.
+	LinkLeft bool `json:"linkLeft,omitempty"`
+	// Bypassed is set if the link had left before any DEL came to us.
+	Bypassed bool `json:"bypassed,omitempty"`
+	// Vacated is set once a teardown has been left unfinished in an abandoned namespace.
+	Vacated bool `json:"vacated,omitempty"`
+	// SentHome is set once the ledger itself has moved a device to the host.
+	SentHome bool `json:"sentHome,omitempty"`
 	// Link is the index of the link that we know under the ifname, or 0.
 	Link int `json:"link,omitempty"`
 	// LinkChecked is set once a teardown has brought Link up to date.
@@ -114,12 +136,31 @@ type Progress struct {
 
 // A Step is one delegate's progress.
 type Step struct {
-	Stage       Stage         `json:"stage"`
-	AddFailed   bool          `json:"addFailed,omitempty"`
-	AddTook     time.Duration `json:"addTook,omitempty"`
-	DelTook     time.Duration `json:"delTook,omitempty"`
-	DelFailures int           `json:"delFailures,omitempty"`
-	Error       string        `json:"error,omitempty"`
+	Stage     Stage `json:"stage"`
+	AddFailed bool  `json:"addFailed,omitempty"`
+	// AddInterrupted is set if its ADD may have been running at a kill or a reboot.
+	AddInterrupted bool          `json:"addInterrupted,omitempty"`
+	AddTook        time.Duration `json:"addTook,omitempty"`
+	DelTook        time.Duration `json:"delTook,omitempty"`
+	DelFailures    int           `json:"delFailures,omitempty"`
+	Error          string        `json:"error,omitempty"`
+	// Waiting says why its late DEL is held back.
+	Waiting string `json:"waiting,omitempty"`
+	// Removed is set if the runtime's config no longer has the delegate.
+	Removed bool `json:"removed,omitempty"`
+	// IPAMTried is set once its IPAM has had the one direct DEL for an unfinished ADD.
+	IPAMTried bool `json:"ipamTried,omitempty"`
+}
+
+// CallInfo is what other processes need to know about a call in progress.
+type CallInfo struct {
+	Began time.Time `json:"began,omitzero"`
+	// PIDNamespace is where its processes can be seen.
+	PIDNamespace uint64 `json:"pidNamespace,omitempty"`
+	// Late is set for a DEL that the plain chain would not be sending.
+	Late bool `json:"late,omitempty"`
+	// Exclusive is set for a late DEL that could undo an ADD whose address is not known yet.
+	Exclusive bool `json:"exclusive,omitempty"`
 }
 
 // A Call is what finds the processes of a delegate call again.
@@ -138,6 +179,9 @@ func NewProgress(state State, stage Stage, delegates int) Progress {
 	}
 	return Progress{State: state, Steps: steps}
 }
+
+// AddUnfinished reports whether the delegate's ADD began and gave no result.
+func (s Step) AddUnfinished() bool { return s.AddFailed || s.AddInterrupted }
 
 // Owed reports whether the delegate still needs a DEL.
 func (s Step) Owed() bool { return s.Stage == Started || s.Stage == Added }

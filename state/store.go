@@ -54,18 +54,30 @@ func (s Store) PinPath(name Name) string { return filepath.Join(s.pinsDir(), s.t
 func (s Store) LockPath(name string) string { return filepath.Join(s.locksDir(), name) }
 
 // ReaperLockPath returns the path of the reaper's lock. A node has one reaper
-// for each ledger; but one that a stray call started in other namespaces cannot
-// do the runtime's work, and so must not hold the runtime's lock.
+// for each ledger; but one that a call started in other namespaces may not see
+// the runtime's pins, and so must not keep out one that does.
 func (s Store) ReaperLockPath(view pin.View, bootID string) string {
-	return s.LockPath(reaperLockPrefix + s.tag() + "." + digest(fmt.Sprint(view.Net, view.PID, bootID), 8))
+	if view.Mount == pin.HostMountNamespace() {
+		return s.LockPath(s.reaperLockName(view, bootID))
+	}
+	return s.LockPath(fmt.Sprintf("%s.%d", s.reaperLockName(view, bootID), view.Mount))
+}
+
+func (s Store) reaperLockName(view pin.View, bootID string) string {
+	return reaperLockPrefix + s.tag() + "." + digest(fmt.Sprint(view.Net, view.PID, bootID), 8)
 }
 
 // ReaperRuns reports whether any reaper is watching this ledger.
-func (s Store) ReaperRuns() bool {
+func (s Store) ReaperRuns() bool { return s.anyHeld(reaperLockPrefix + s.tag()) }
+
+// ReaperRunsIn is ReaperRuns for one boot, and the view's network and PID namespaces.
+func (s Store) ReaperRunsIn(view pin.View, bootID string) bool {
+	return s.anyHeld(s.reaperLockName(view, bootID))
+}
+
+func (s Store) anyHeld(prefix string) bool {
 	names, _ := fileNames(s.locksDir())
-	return slices.ContainsFunc(names, func(name string) bool {
-		return strings.HasPrefix(name, reaperLockPrefix+s.tag()) && lock.Held(s.LockPath(name))
-	})
+	return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) && lock.Held(s.LockPath(name)) })
 }
 
 // Exists reports whether dataDir has ever been prepared.

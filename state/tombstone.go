@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // A Tombstone tells a later DEL why its attachment has no record.
@@ -38,11 +39,20 @@ func (s Store) tombstonePath(name Name, kind Tombstone) string {
 // Tombstone returns the attachment's tombstone.
 func (s Store) Tombstone(name Name) Tombstone {
 	for _, kind := range []Tombstone{Occupied, Finished} {
-		if _, err := os.Lstat(s.tombstonePath(name, kind)); err == nil {
+		if !s.TombstoneTime(name, kind).IsZero() {
 			return kind
 		}
 	}
 	return NoTombstone
+}
+
+// TombstoneTime returns when the tombstone of that kind was left, or the zero time.
+func (s Store) TombstoneTime(name Name, kind Tombstone) time.Time {
+	info, err := os.Lstat(s.tombstonePath(name, kind))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
 }
 
 // WriteTombstone leaves a tombstone. Where both kinds exist, Occupied counts.

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"time"
 )
 
@@ -16,6 +17,8 @@ const (
 	slowestRetry = time.Minute
 	// slowestOfStuck is also the furthest that NextRetry can lie ahead.
 	slowestOfStuck = 10 * time.Minute
+	// slowestRecheck is for a teardown in which nothing failed, but a step waits.
+	slowestRecheck = 10 * time.Second
 )
 
 // BeginAdd notes that a delegate's ADD is about to start, so it is owed a DEL.
@@ -32,6 +35,14 @@ func (r *Record) EndAdd(position int, result json.RawMessage, took time.Duration
 	}
 }
 
+// NoteLink records the index that the ifname has after a delegate's ADD, or 0.
+func (r *Record) NoteLink(position, index int) {
+	if r.Link == 0 && index != 0 {
+		r.Owner = position
+	}
+	r.Link = index
+}
+
 // Commit marks the ADD as complete.
 func (r *Record) Commit() { r.State = Attached }
 
@@ -42,10 +53,11 @@ func (r *Record) BeginRemoval(cause string, now time.Time, rebooted bool) {
 	}
 	for i := range r.Steps {
 		// Progress is not synced, so before a reboot any delegate may have run.
-		if rebooted && r.State == Adding && r.Steps[i].Stage == Pending {
-			r.Steps[i].Stage = Started
+		if step := &r.Steps[i]; r.State == Adding && (step.Stage == Started && !step.AddFailed || step.Stage == Pending && rebooted) {
+			step.Stage, step.AddInterrupted = Started, true
 		}
 	}
+	r.NeverUp = r.NeverUp || r.State == Adding && !rebooted
 	if r.State != Stuck {
 		r.State = Removing
 	}
@@ -61,7 +73,7 @@ func (r *Record) BeginRemoval(cause string, now time.Time, rebooted bool) {
 // EndDel notes how a delegate's DEL went.
 func (r *Record) EndDel(position int, took time.Duration, failure error) {
 	step := &r.Steps[position]
-	if step.DelTook = took; failure == nil {
+	if step.DelTook, step.Waiting = took, ""; failure == nil {
 		step.Stage = Deleted
 		return
 	}
@@ -69,8 +81,25 @@ func (r *Record) EndDel(position int, took time.Duration, failure error) {
 	step.Error = ErrorText(failure)
 }
 
-// Postpone schedules the next attempt after a failed one. Once maxHold is over
-// the record becomes Stuck.
+// HoldBack notes why a delegate's late DEL was not sent.
+func (r *Record) HoldBack(position int, reason error) { r.Steps[position].Waiting = ErrorText(reason) }
+
+// WriteOff ends a delegate's claim to a DEL that it never got through.
+func (r *Record) WriteOff(position int) { r.Steps[position].Stage = Deleted }
+
+// OnlyWaits reports whether every DEL that is owed is being held back.
+func (r *Record) OnlyWaits() bool {
+	owed := r.Owed()
+	return len(owed) > 0 && !slices.ContainsFunc(owed, func(position int) bool { return r.Steps[position].Waiting == "" })
+}
+
+// CameUp reports whether the attachment may ever have served a pod.
+func (r *Record) CameUp() bool {
+	return !r.NeverUp && !slices.ContainsFunc(r.Steps, func(step Step) bool { return step.AddFailed })
+}
+
+// Postpone schedules the next attempt after an unfinished one. Once maxHold is
+// over the record becomes Stuck.
 func (r *Record) Postpone(failure error, now time.Time) {
 	r.LastError = ErrorText(failure)
 	delay := min(firstRetry<<min(r.Attempts-1, 10), slowestOfStuck)
@@ -78,6 +107,11 @@ func (r *Record) Postpone(failure error, now time.Time) {
 		r.State = Stuck
 	} else {
 		delay = min(delay, slowestRetry, r.HoldEnds().Sub(now))
+	}
+	if r.OnlyWaits() && r.State == Stuck {
+		delay = min(delay, slowestRetry)
+	} else if r.OnlyWaits() {
+		delay = min(delay, slowestRecheck)
 	}
 	r.NextRetry = now.Add(delay).UTC()
 }
@@ -100,5 +134,6 @@ func (r *Record) HoldIsOver(now time.Time) bool {
 
 // KeepsAddress reports whether a delegate's GC must not free the attachment's address.
 func (r *Record) KeepsAddress() bool {
-	return r.State == Adding || r.State == Attached || r.State == Removing && r.Options.StopOnDelError
+	stopped := r.Options.StopOnDelError || r.Options.AutoOnDelError && slices.Contains(r.Owed(), r.Owner)
+	return r.State == Adding || r.State == Attached || r.State == Removing && stopped
 }

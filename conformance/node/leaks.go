@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/containernetworking/plugins/pkg/ns"
 )
 
 // Leases returns host-local's reservations: the owner of each address.
@@ -42,6 +44,29 @@ func links() (names []string) {
 		names = append(names, link.Name)
 	}
 	return names
+}
+
+// Answering returns the links that are up in namespaces that only pins hold.
+func Answering() (up []string) {
+	named := map[uint64]bool{}
+	for _, path := range append(Glob("/run/netns/*"), Glob("/proc/[0-9]*/ns/net")...) {
+		named[Pod{Netns: path}.Inode()] = true
+	}
+	for _, path := range Pins() {
+		if named[Pod{Netns: path}.Inode()] {
+			continue
+		}
+		_ = ns.WithNetNSPath(path, func(ns.NetNS) error {
+			all, err := net.Interfaces()
+			for _, link := range all {
+				if link.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
+					up = append(up, link.Name+" in "+path)
+				}
+			}
+			return err
+		})
+	}
+	return up
 }
 
 // podRule matches the rules and chains that plugins make for one pod. The tests'

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -62,7 +63,7 @@ func newNode(t *testing.T) *Node {
 	for _, dir := range []string{BinDir, ConfDir, "/run/netns"} {
 		n.NoError(os.MkdirAll(dir, 0o755))
 	}
-	n.NoError(os.Symlink(Built("cni-ledger"), Ledger))
+	n.NoError(os.Symlink(cmp.Or(os.Getenv("LEDGER_BIN"), Built("cni-ledger")), Ledger))
 	plugins, err := os.ReadDir(n.Plugins)
 	n.NoError(err)
 	for _, plugin := range plugins {

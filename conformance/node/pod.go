@@ -128,14 +128,20 @@ func (n *Node) Serve(pod Pod) (stop func()) {
 // Reach requires that a connection from the node to address is answered by the pod.
 func (n *Node) Reach(pod Pod, address string) {
 	n.T.Helper()
+	n.True(n.Answers(pod, address, Patience/3), "%s does not answer at %s", pod.ID, address)
+}
+
+// Answers reports whether a connection to address is answered by the pod within the limit.
+func (n *Node) Answers(pod Pod, address string, limit time.Duration) bool {
 	defer n.Serve(pod)()
-	connection, err := net.DialTimeout("tcp4", address, Patience/3)
-	n.NoError(err)
+	connection, err := net.DialTimeout("tcp4", address, limit)
+	if err != nil {
+		return false
+	}
 	defer connection.Close()
-	n.NoError(connection.SetDeadline(time.Now().Add(Patience / 3)))
-	answer, err := io.ReadAll(connection)
-	n.NoError(err)
-	n.Equal(pod.ID, string(answer))
+	_ = connection.SetDeadline(time.Now().Add(limit))
+	answer, _ := io.ReadAll(connection)
+	return string(answer) == pod.ID
 }
 
 // Alive requires that a pod on the bridge has its interface, its lease and its traffic.

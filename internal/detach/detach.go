@@ -36,7 +36,8 @@ func Start(store state.Store, strayGrace time.Duration) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	return cmd.Process.Release()
+	go func() { _ = cmd.Wait() }() // A reaper outlives a successor that fails, and must not keep its zombie.
+	return nil
 }
 
 // closeInheritedFiles closes what the runtime leaked to the plugin, and the

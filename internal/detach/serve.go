@@ -15,7 +15,11 @@ import (
 	"cni-ledger/state/pin"
 )
 
-const checkInterval = 4 * time.Second
+const (
+	checkInterval = 4 * time.Second
+	// handOverWait is how long a new binary has to take the lock.
+	handOverWait = 2 * time.Second
+)
 
 // Serve reaps until the ledger is empty. It returns at once if another reaper is doing so.
 func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) error {
@@ -25,24 +29,28 @@ func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) erro
 	monitor := ledger.New(store, ledger.Reaper, messages).Monitor()
 	r := reaper.New(monitor, reaper.Clock{Now: time.Now, After: time.After}, strayGrace, func(ledger.Outcome) { debug.FreeOSMemory() })
 	defer r.Wait()
+	var broken os.FileInfo
 	for {
 		held, err := lockReaper(store)
 		if held == nil {
 			return err
 		}
 		ctx, stop := context.WithCancel(context.Background())
-		go func() {
-			awaitChange(ctx, held)
+		go func(broken os.FileInfo) {
+			awaitChange(ctx, held, broken)
 			stop()
-		}()
+		}(broken)
 		r.Run(ctx)
 		stop()
 		held.Release()
-		if binaryReplaced() && Start(store, strayGrace) == nil {
-			return nil
+		if successor := replacement(broken); successor != nil {
+			if handOver(store, strayGrace) {
+				return nil
+			}
+			broken = successor
 		}
 		// An ADD that came after the last look saw our lock, and started no reaper.
-		if plans, err := monitor.Plan(); len(plans) == 0 && err == nil {
+		if plans, err := monitor.Plan(time.Now()); len(plans) == 0 && err == nil {
 			return nil
 		}
 	}
@@ -65,24 +73,40 @@ func lockReaper(store state.Store) (*lock.Lock, error) {
 }
 
 // awaitChange returns when the lock's file is deleted, the binary is replaced or ctx ends.
-func awaitChange(ctx context.Context, held *lock.Lock) {
+func awaitChange(ctx context.Context, held *lock.Lock, broken os.FileInfo) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(checkInterval):
 		}
-		if !held.Valid() || binaryReplaced() {
+		if !held.Valid() || replacement(broken) != nil {
 			return
 		}
 	}
 }
 
-func binaryReplaced() bool {
-	running, err := os.Stat("/proc/self/exe")
-	if err != nil {
+// replacement returns the file that has taken our binary's path, unless it is
+// the one that was found broken and has not been written since.
+func replacement(broken os.FileInfo) os.FileInfo {
+	running, runningErr := os.Stat("/proc/self/exe")
+	installed, err := os.Stat(ownPath())
+	if runningErr != nil || err != nil || os.SameFile(running, installed) ||
+		broken != nil && os.SameFile(broken, installed) && broken.ModTime().Equal(installed.ModTime()) && broken.Mode() == installed.Mode() {
+		return nil
+	}
+	return installed
+}
+
+// handOver starts the installed binary, and reports whether a reaper then holds the lock.
+func handOver(store state.Store, strayGrace time.Duration) bool {
+	if Start(store, strayGrace) != nil {
 		return false
 	}
-	installed, err := os.Stat(ownPath())
-	return err == nil && !os.SameFile(running, installed)
+	for deadline := time.Now().Add(handOverWait); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) {
+			return true
+		}
+	}
+	return false
 }

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,15 +31,17 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 		return r.refuse(a, cnierr.IO(err))
 	}
 	r.ensureReaper(a.rec)
-	a.ledger.store.RemoveTombstone(a.name, state.Finished)
-	a.ledger.store.RemoveTombstone(a.name, state.Occupied)
+	r.removeTombstones()
 
 	err = cnierr.IO(pin.Create(entry.netns, a.rec.Pin))
+	if err == nil {
+		err = entry.predecessors.claim(ctx, a)
+	}
 	for position := 0; err == nil && position < len(a.rec.Steps); position++ {
-		err = a.addDelegate(ctx, position, r.Netns)
-		// A rollback must know the link for its own.
-		link, linkErr := entry.netns.LinkIndex(r.Key.IfName)
-		a.rec.Link, err = link, cmp.Or(err, linkErr)
+		if err = a.addDelegate(ctx, position, r.Netns, entry.netns); err == nil {
+			// Its result may show an address that a dead pod had.
+			err = entry.predecessors.claim(ctx, a)
+		}
 	}
 	if err == nil {
 		err = a.commit(ctx)
@@ -56,30 +57,38 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 
 // addDelegate gives the delegate the runtime's own path and not the pin:
 // plugins remember it, report it in their result and pass it to daemons.
-func (a *attachment) addDelegate(ctx context.Context, position int, netns string) error {
+func (a *attachment) addDelegate(ctx context.Context, position int, path string, netns *pin.Namespace) error {
 	chain := &a.rec.Chain
 	d := chain.Delegates[position]
 	previous, err := netconf.InVersionOf(chain, d, a.rec.Result)
 	if err != nil {
 		return fmt.Errorf("%s: prevResult: %w", netconf.Describe(position, d), err)
 	}
-	c := call{verb: "ADD", position: position, netns: netns}
+	c := call{verb: "ADD", position: position, netns: path}
 	if previous != nil {
 		c.extra = state.Object{"prevResult": previous}
 	}
 
 	a.rec.BeginAdd(position)
 	began := time.Now()
-	result, err := a.ledger.invoke(ctx, a.rec, c, a.runRecorded)
+	var result json.RawMessage
+	if err = a.beginCall(state.CallInfo{}); err == nil {
+		result, err = a.runCall(ctx, c)
+	} else {
+		a.endCall()
+		err = notStarted(cnierr.IO(err))
+	}
 	if err == nil {
 		result, err = delegate.ConvertResult(result, netconf.VersionOf(chain, d), netconf.ChainVersion(chain))
 		err = netconf.Redact(err, d.Config)
 	}
 	a.rec.EndAdd(position, result, time.Since(began), !errors.Is(err, delegate.ErrNotStarted), err)
+	link, linkErr := netns.LinkIndex(a.rec.IfName)
+	a.rec.NoteLink(position, link)
 	if err != nil {
 		return fmt.Errorf("%s failed ADD: %w", netconf.Describe(position, d), err)
 	}
-	return nil
+	return linkErr
 }
 
 // commit must be on disk before the caller hears of success, or the reaper
@@ -89,6 +98,7 @@ func (a *attachment) commit(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	a.rec.Commit()
+	a.publish()
 	return cnierr.IO(a.save())
 }
 
@@ -106,7 +116,7 @@ func (r *Request) answer(rec *state.Record, deliver func(json.RawMessage) error)
 // rollBack gets fresh time, whatever ended the ADD.
 func (a *attachment) rollBack(cause error) error {
 	a.ledger.store.Count(state.Counters{Rollbacks: 1})
-	if err := a.teardown(context.Background(), "ADD failed: "+cause.Error()); err != nil {
+	if err := a.teardown(context.Background(), &reason{occasion: rollback, cause: "ADD failed: " + cause.Error()}); err != nil {
 		// Only cause is wrapped, so that its CNI code is the one reported.
 		return fmt.Errorf("%w; the rollback of %s did not finish and will be retried: %s", cause, a.rec.Key, err.Error())
 	}

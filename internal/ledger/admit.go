@@ -10,7 +10,9 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/device"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
@@ -25,15 +27,11 @@ type admission struct {
 	// rec is the ADD's record, not yet stored.
 	rec *state.Record
 	// repeated is set if the attachment's own record already answers this ADD.
-	repeated bool
-	// sharing are the other attachments with the same device, locked.
-	sharing []*attachment
+	repeated     bool
+	predecessors *settlement
 }
 
 func (e *admission) close() {
-	for _, other := range e.sharing {
-		other.unlock()
-	}
 	e.netns.Close()
 	e.attachment.unlock()
 }
@@ -66,7 +64,7 @@ func (r *Request) prepare(ctx context.Context, entry *admission) (err error) {
 	if entry.netns, err = pin.Open(r.Netns); err != nil {
 		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %w", err))
 	}
-	if entry.netns.IsOwn() {
+	if entry.netns.IsOwn() && !r.NetnsOverride {
 		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %q is the plugin's own network namespace", r.Netns))
 	}
 	if err := cmp.Or(a.runDirErr, r.Config.Store.PrepareDataDir()); err != nil {
@@ -76,9 +74,10 @@ func (r *Request) prepare(ctx context.Context, entry *admission) (err error) {
 		return err
 	}
 	entry.rec = r.newRecord(entry.netns.ID, state.Adding, state.Pending)
-	if entry.sharing, err = r.settleDevices(ctx, entry.rec); err != nil {
-		return err
-	}
+	entry.predecessors = newSettlement(a.ledger)
+	entry.predecessors.clear(ctx, entry.rec)
+	// Noted last, as a predecessor may just have given them back.
+	entry.rec.HostDevices = device.Note(entry.rec.Devices)
 	return r.reserveIfName(ctx, entry)
 }
 
@@ -104,7 +103,10 @@ func (r *Request) refuse(a *attachment, reason error) error {
 	r.ensureReaper(nil)
 	switch {
 	case a.runDirErr != nil || a.found.kind != nothing && a.found.kind != tombstone:
+	case claims.LiveWithoutUs(r.Key):
+		r.removeTombstones() // That pod's DEL has work to do.
 	case errors.Is(reason, errOccupied):
+		r.Config.Store.RemoveTombstone(a.name, state.Finished)
 		_ = r.Config.Store.WriteTombstone(a.name, state.Occupied)
 	default:
 		_ = r.Config.Store.WriteTombstone(a.name, state.Finished)

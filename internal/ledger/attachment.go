@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,12 @@ type attachment struct {
 	// rec is the record in use: the one found, or one made from the request.
 	rec  *state.Record
 	file *state.File
+
+	// indexEntry is what this process has published in the claims index.
+	indexEntry string
+	// netnsHeld is set while this process has the record's namespace open, so
+	// that its inode number cannot have passed to another.
+	netnsHeld bool
 
 	keyLock, linkLock *lock.Lock
 	// runDirErr says why there is no keyLock. The record's own lock is enough
@@ -102,6 +109,20 @@ func (a *attachment) save() error {
 // trySave is for progress whose loss at worst repeats a DEL.
 func (a *attachment) trySave() { _ = a.save() }
 
+// publish brings the record's entry in the claims index up to date.
+func (a *attachment) publish() {
+	index := a.ledger.index()
+	entry := index.Entry(a.rec)
+	if !a.found.hasRecord() || entry == a.indexEntry {
+		return
+	}
+	if a.indexEntry == "" && a.rec.State != state.Adding {
+		index.Withdraw(a.name, "") // Another process's.
+	}
+	index.Publish(a.indexEntry, entry)
+	a.indexEntry = entry
+}
+
 // unpin is the only place where a pin is removed.
 func (a *attachment) unpin() error {
 	if a.rec == nil {
@@ -116,18 +137,23 @@ func (a *attachment) remove(leave state.Tombstone) error {
 	if err := a.unpin(); err != nil {
 		return err
 	}
+	return a.removeRecord(leave)
+}
+
+func (a *attachment) removeRecord(leave state.Tombstone) error {
 	// With no delegates known, a later DEL may have a config that does better.
 	if leave != state.NoTombstone && len(a.rec.Steps) > 0 {
 		_ = a.ledger.store.WriteTombstone(a.name, leave)
 	}
-	a.ledger.store.RemoveTombstone(a.name, state.Occupied)
 	if a.found.hasRecord() {
+		index := a.ledger.index()
+		index.Withdraw(a.name, cmp.Or(a.indexEntry, index.Entry(a.rec)))
 		if err := a.file.Remove(); err != nil {
 			return err
 		}
 		a.file.Close()
 	}
-	a.found = finding{kind: nothing}
+	a.found, a.indexEntry = finding{kind: nothing}, ""
 	return nil
 }
 

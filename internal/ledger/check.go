@@ -34,7 +34,7 @@ func (r *Request) Check(ctx context.Context) error {
 		if result == nil || netconf.ChainVersion(&rec.Chain) != r.Config.Version() {
 			result = rec.Result
 		}
-	case a.found.tombstone == state.Finished:
+	case r.checkTombstone(a.found).tombstone == state.Finished:
 		return cnierr.Wrap(types.ErrUnknownContainer, fmt.Errorf("%s is not attached", r.Key))
 	default:
 		// The pod predates us, or its record cannot be read. Runtimes destroy a
@@ -52,7 +52,7 @@ func (r *Request) Check(ctx context.Context) error {
 		}
 		previous, err := netconf.InVersionOf(chain, d, result)
 		if err == nil {
-			_, err = a.ledger.invoke(ctx, rec, call{verb: "CHECK", position: position, netns: r.Netns, extra: state.Object{"prevResult": previous}}, runUnrecorded)
+			_, err = a.ledger.invoke(ctx, rec, call{verb: "CHECK", position: position, netns: r.Netns, extra: state.Object{"prevResult": previous}})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %s failed CHECK: %w", r.Key, netconf.Describe(position, d), err)
@@ -92,7 +92,7 @@ func (r *Request) forward(ctx context.Context, verb string, extra state.Object) 
 		if !netconf.AtLeast(netconf.VersionOf(&rec.Chain, d), "1.1.0") {
 			continue
 		}
-		if _, err := r.ledger().invoke(ctx, rec, call{verb: verb, position: position, extra: extra}, runUnrecorded); err != nil {
+		if _, err := r.ledger().invoke(ctx, rec, call{verb: verb, position: position, extra: extra}); err != nil {
 			failures = cnierr.Join(failures, fmt.Errorf("%s failed %s: %w", netconf.Describe(position, d), verb, err))
 		}
 	}

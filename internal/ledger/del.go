@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
@@ -24,7 +26,12 @@ func (r *Request) Del(ctx context.Context) error {
 	defer a.unlock()
 	r.ensureReaper(a.rec)
 
-	switch onDel(a.found, r.hasChain()) {
+	if a.found.hasRecord() && r.mayBeForAnother(a.rec) && claims.Superseded(a.rec) {
+		if err := a.disown("its key has been added again without the ledger"); err != nil {
+			return cnierr.IO(err)
+		}
+	}
+	switch onDel(r.checkTombstone(a.found), r.hasChain()) {
 	case delNothing:
 		return nil
 	case delWithPin:
@@ -68,15 +75,27 @@ func (r *Request) delFromRecord(ctx context.Context, a *attachment) error {
 		a.tryStore()
 	}
 
-	err := a.teardown(ctx, "the runtime sent DEL")
+	why := &reason{occasion: runtimeDel, cause: "the runtime sent DEL", callerChain: &r.Config.Chain}
+	if !ours {
+		why = &reason{occasion: unasked, cause: "the runtime sent DEL for another namespace"}
+	}
+	err := a.teardown(ctx, why)
+	// The runtime is not kept waiting for what the plain chain would not have failed.
+	failed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.Owed() && step.Waiting == "" && !step.Removed })
 	switch {
 	case err == nil, r.warnIfStuck(rec):
-	case !ours || len(rec.Owed()) == 0:
+	case !ours || !failed:
 		r.warn("%s is not fully torn down and will be retried: %v", rec.Key, err)
 	default:
 		return fmt.Errorf("%s is not fully torn down and will be retried; see `%s show %s`: %w", rec.Key, netconf.Type, rec.ContainerID, err)
 	}
 	return nil
+}
+
+// mayBeForAnother is false if the DEL names the record's namespace, with its link in place.
+func (r *Request) mayBeForAnother(rec *state.Record) bool {
+	id, link := r.linkInNetns()
+	return id != rec.Netns.ID || link != rec.Link || rec.State != state.Attached
 }
 
 func (r *Request) warnIfStuck(rec *state.Record) bool {
@@ -108,17 +127,19 @@ func (r *Request) findRenamed(ctx context.Context) *attachment {
 	return nil
 }
 
-// delFromConfig tears down what has no record. Without a namespace, the
-// delegates get a stand-in.
+// delFromConfig tears down what has no record. netns may be nil.
 func (r *Request) delFromConfig(ctx context.Context, a *attachment, netns *pin.Namespace) error {
 	if !r.hasChain() {
 		return r.Config.BadChain()
 	}
 	var id pin.ID
-	if netns != nil && !netns.IsOwn() {
-		id = netns.ID
+	link := 0
+	if netns != nil && (!netns.IsOwn() || r.NetnsOverride) {
+		id, a.netnsHeld = netns.ID, true
+		link, _ = netns.LinkIndex(r.Key.IfName)
 	}
 	a.rec = r.newRecord(id, state.Removing, state.Started)
+	a.rec.NeverUp = link == 0 && r.Config.PrevResult == nil
 	a.tryStore()
 	r.ensureReaper(a.rec)
 	if id != (pin.ID{}) && a.runDirErr == nil {

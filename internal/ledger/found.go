@@ -21,6 +21,8 @@ type finding struct {
 	// pinned and tombstone are looked up only if there is no record to use.
 	pinned    bool
 	tombstone state.Tombstone
+	// answered is set if an Occupied tombstone has had its DEL.
+	answered bool
 	// readErr says why a record is damaged or unreadable.
 	readErr error
 }
@@ -75,7 +77,7 @@ func onDel(f finding, hasChain bool) delAction {
 		return delNothing // The pin stays, for whoever can read the record.
 	case f.pinned:
 		return delWithPin
-	case f.tombstone == state.Finished:
+	case f.tombstone == state.Finished, f.tombstone == state.Occupied && f.answered:
 		return delNothing
 	case f.tombstone == state.Occupied:
 		return delWithoutNetns

@@ -15,6 +15,7 @@ func TestWhatAddAndDelDoAboutEachFinding(t *testing.T) {
 		"nothing":             {finding{kind: nothing}, addAnew, delUnrecorded, delUnrecorded},
 		"finished":            {finding{kind: tombstone, tombstone: state.Finished}, addAnew, delNothing, delNothing},
 		"occupied":            {finding{kind: tombstone, tombstone: state.Occupied}, addAnew, delWithoutNetns, delWithoutNetns},
+		"occupied, answered":  {finding{kind: tombstone, tombstone: state.Occupied, answered: true}, addAnew, delNothing, delNothing},
 		"stored":              {finding{kind: stored}, addAfterRecord, delFromRecord, delFromRecord},
 		"salvaged":            {finding{kind: salvaged}, addAfterRecord, delFromRecord, delFromRecord},
 		"pin only":            {finding{kind: pinOnly, pinned: true}, addAfterPin, delWithPin, delWithPin},

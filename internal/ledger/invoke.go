@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
+	"cni-ledger/state/pin"
 )
 
 // A call is one verb for one delegate.
@@ -25,18 +25,21 @@ type call struct {
 	netns    string
 	// plugin, if set, gets the delegate's input in its place.
 	plugin string
+	// chain, if set, is used in place of the record's.
+	chain *state.Chain
 	// extra is added to the delegate's config.
 	extra state.Object
+	// token and started are set for a call that is kept in the record.
+	token   string
+	started func(delegate.Trace)
 }
 
-// A runner runs a delegate's process for a verb.
-type runner func(ctx context.Context, verb string, process delegate.Call) ([]byte, error)
-
 // invoke makes a call and logs it.
-func (l *Ledger) invoke(ctx context.Context, rec *state.Record, c call, run runner) (output []byte, err error) {
-	d := rec.Chain.Delegates[c.position]
+func (l *Ledger) invoke(ctx context.Context, rec *state.Record, c call) (output []byte, err error) {
+	chain := cmp.Or(c.chain, &rec.Chain)
+	d := chain.Delegates[c.position]
 	plugin := cmp.Or(c.plugin, d.Type)
-	config := netconf.DelegateConfig(rec, c.position)
+	config := netconf.Input(rec.Network, chain, d)
 	maps.Copy(config, c.extra)
 	event := state.Event{Time: time.Now(), Op: c.verb, Key: rec.Key, Delegate: plugin}
 	defer func() {
@@ -60,37 +63,45 @@ func (l *Ledger) invoke(ctx context.Context, rec *state.Record, c call, run runn
 		Stdin:   netconf.Parts(config),
 		Stderr:  l.messages,
 		Timeout: d.Timeout,
-		Token:   delegate.NewToken(string(rec.Name())),
+		Token:   cmp.Or(c.token, delegate.NewToken(string(rec.Name()))),
+		Started: c.started,
 	}
 	if path := joinPaths(rec.Path, os.Getenv("PATH")); path != os.Getenv("PATH") {
 		process.Env = append(process.Env, "PATH="+path)
 	}
-	return run(ctx, c.verb, process)
-}
-
-func runUnrecorded(ctx context.Context, _ string, process delegate.Call) ([]byte, error) {
+	if rec.NetnsOverride {
+		process.Env = append(process.Env, "CNI_NETNS_OVERRIDE=1")
+	}
 	return process.Run(ctx)
 }
 
-// runRecorded keeps the call in the record while it runs, so that whoever comes
-// after a kill can end its processes.
-func (a *attachment) runRecorded(ctx context.Context, verb string, process delegate.Call) ([]byte, error) {
-	rec := a.rec
-	rec.Call = &state.Call{Token: process.Token}
-	if err := a.save(); err != nil && verb == "ADD" {
-		rec.Call = nil
-		return nil, notStarted(cnierr.IO(err))
+// beginCall announces an ADD or DEL in the record, so that whoever comes after
+// a kill can end its processes, and an ADD can wait for a late one.
+func (a *attachment) beginCall(info state.CallInfo) error {
+	info.Began, info.PIDNamespace = time.Now().UTC(), pin.CurrentView().PID
+	a.rec.Call, a.rec.CallInfo = &state.Call{Token: delegate.NewToken(string(a.name))}, info
+	err := a.save()
+	if info.Exclusive {
+		a.publish()
 	}
-	process.Started = func(trace delegate.Trace) {
-		rec.Call = (*state.Call)(&trace)
+	return err
+}
+
+// runCall makes the call that beginCall announced.
+func (a *attachment) runCall(ctx context.Context, c call) ([]byte, error) {
+	c.token = a.rec.Call.Token
+	c.started = func(trace delegate.Trace) {
+		a.rec.Call = (*state.Call)(&trace)
 		a.trySave()
 	}
-	output, err := process.Run(ctx)
+	output, err := a.ledger.invoke(ctx, a.rec, c)
 	if !errors.Is(err, delegate.ErrStillRunning) {
-		rec.Call = nil
+		a.endCall()
 	}
 	return output, err
 }
+
+func (a *attachment) endCall() { a.rec.Call, a.rec.CallInfo = nil, state.CallInfo{} }
 
 // joinPaths appends to a search path the directories of another that it lacks.
 func joinPaths(first, second string) string {

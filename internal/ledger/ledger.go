@@ -1,7 +1,8 @@
 // Package ledger is the engine. add.go is the transaction, teardown.go undoes
 // an attachment, and sweep.go finds the dead ones.
 //
-// It can undo only what its delegates' DEL undoes.
+// It undoes only what its delegates' DEL undoes, with one exception: vacate.go
+// does for an abandoned namespace what our pin kept the kernel from doing.
 package ledger
 
 import (
@@ -9,6 +10,7 @@ import (
 	"io"
 	"time"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
@@ -53,6 +55,8 @@ func (l *Ledger) warn(key state.Key, format string, args ...any) {
 	l.store.Log(state.Event{Time: time.Now(), Op: "warning", Key: key, Note: text})
 	_, _ = fmt.Fprintf(l.messages, "%s: warning: %s\n", netconf.Type, state.Printable(text))
 }
+
+func (l *Ledger) index() claims.Index { return claims.Index{Store: l.store} }
 
 // observer returns one that has not looked at the node yet.
 func (l *Ledger) observer() liveness.Observer {

@@ -6,7 +6,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"cni-ledger/internal/liveness"
+	"cni-ledger/lock"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -17,6 +20,10 @@ type Monitor struct {
 	ledger   *Ledger
 	observer liveness.Observer
 	records  map[state.Name]cachedRecord
+	// abandonedSince needs no lock, unlike the record's, so a DEL that hangs cannot put off the grace.
+	abandonedSince map[state.Name]time.Time
+	// mountTable is a descriptor to poll, or -1.
+	mountTable int
 }
 
 // A cachedRecord saves reading a file that has not changed.
@@ -26,23 +33,39 @@ type cachedRecord struct {
 	rec     *state.Record
 }
 
-// Monitor returns a monitor of the ledger.
-func (l *Ledger) Monitor() *Monitor { return &Monitor{ledger: l, observer: l.observer()} }
+// Monitor returns a monitor of the ledger, for the life of the process.
+func (l *Ledger) Monitor() *Monitor {
+	table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return &Monitor{ledger: l, observer: l.observer(), mountTable: table}
+}
 
-// Plan says what to do about each attachment that this process could ever act on.
-func (m *Monitor) Plan() (plans []Outcome, err error) {
+// MountsChanged reports whether anything has been mounted or unmounted since it was last asked.
+func (m *Monitor) MountsChanged() bool {
+	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(m.mountTable), Events: unix.POLLPRI}}, 0)
+	return ready != 0 || err != nil || m.mountTable < 0
+}
+
+// Plan says what to do about each attachment that is this process's to watch.
+func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 	names, err := m.ledger.store.NamesAndPins()
 	m.observer.Census.Expire()
-	earlier := m.records
-	m.records = make(map[state.Name]cachedRecord, len(names))
+	records, since := m.records, m.abandonedSince
+	m.records, m.abandonedSince = make(map[state.Name]cachedRecord, len(names)), map[state.Name]time.Time{}
 	for _, name := range names {
-		rec, readErr := m.read(name, earlier[name])
-		if plan := m.ledger.plan(name, rec, readErr, Policy{}, m.observer); m.concernsUs(plan, readErr) {
+		rec, readErr := m.read(name, records[name])
+		plan := m.ledger.plan(name, rec, readErr, Policy{now: now, firstSeen: since[name]}, m.observer)
+		if !plan.since.IsZero() {
+			m.abandonedSince[name] = plan.since
+		}
+		if m.concernsUs(plan, readErr) {
 			plans = append(plans, plan)
 		}
 	}
 	return plans, err
 }
+
+// Silence keeps an abandoned namespace from answering on the network.
+func (m *Monitor) Silence(plan Outcome) { _ = m.ledger.silence(plan.Record) }
 
 // Reap carries out a plan.
 func (m *Monitor) Reap(plan Outcome) Outcome {
@@ -52,14 +75,18 @@ func (m *Monitor) Reap(plan Outcome) Outcome {
 // Tidy removes what a kill leaves besides records and pins.
 func (m *Monitor) Tidy() { m.ledger.tidy() }
 
-// concernsUs is false for a record from other namespaces, which have a reaper
-// of their own, and for a newer release's.
+// concernsUs is false for a record that we could never act on, or that another reaper watches.
 func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
 	if plan.Record == nil {
 		return !errors.Is(readErr, state.ErrNewer) || m.ledger.store.HasPin(plan.Name)
 	}
 	here, there := pin.CurrentView(), plan.Record.Netns.View
-	return !plan.Verdict.MayLive() || here.Net == there.Net && here.PID == there.PID
+	if here == there || !plan.Verdict.MayLive() {
+		return true
+	}
+	// A reaper in some container stays for another's pods only while theirs is gone.
+	return here.Net == there.Net && here.PID == there.PID && plan.Verdict.Fate != liveness.InDoubt &&
+		(here.Mount == pin.HostMountNamespace() || !lock.Held(m.ledger.store.ReaperLockPath(there, plan.Record.BootID)))
 }
 
 func (m *Monitor) read(name state.Name, cached cachedRecord) (*state.Record, error) {

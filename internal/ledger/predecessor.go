@@ -2,107 +2,183 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
-	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
-// settleKey deals with what an ADD found under its own key. It reports whether
-// that already answers the ADD; if not, the key is free.
-func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Namespace) (repeated bool, err error) {
-	switch onAdd(a.found) {
-	case addAnew:
-		return false, nil
-	case addRefuse:
-		return false, cnierr.TryAgain(fmt.Errorf("%s has a record that cannot be read: %w", r.Key, a.found.readErr))
-	case addAfterPin:
-		a.rec = r.recordForPin()
-	case addAfterLoss:
-		if link, err := netns.LinkIndex(r.Key.IfName); link != 0 || err != nil {
-			return false, err
-		}
-		a.rec = r.newRecord(pin.ID{}, state.Removing, state.Started)
-	case addAfterRecord:
-	}
-	old := a.rec
-	r.ensureReaper(old)
-	verdict := a.ledger.observer().Judge(old)
-	// An ADD into an abandoned namespace names it again.
-	if verdict.MayLive() || verdict.Fate == liveness.Abandoned && netns.ID == old.Netns.ID && old.Pinned() {
-		link, err := netns.LinkIndex(old.IfName)
-		switch {
-		case err != nil:
-			return false, err
-		case netns.ID != old.Netns.ID:
-			return false, cnierr.TryAgain(fmt.Errorf("%s is still attached in another namespace (%s); DEL it first", r.Key, verdict.Published().Reason))
-		case old.Result == nil || !a.found.hasRecord():
-			return false, cnierr.TryAgain(fmt.Errorf("%s is already attached, but its record is damaged; DEL it first", r.Key))
-		case !netconf.SameChain(&old.Chain, &r.Config.Chain):
-			return false, cnierr.TryAgain(fmt.Errorf("%s is already attached with another config; DEL it first", r.Key))
-		case link != 0 || old.Link == 0:
-			return true, a.saveAlias(Absolute(r.Netns))
-		}
-		verdict.Reason = "its interface is gone"
-	}
-	return false, a.replace(ctx, verdict.Reason)
+// settleLimit is all the time that predecessors under other keys may cost one
+// ADD. It leaves a second of the promised five for ending their calls.
+const settleLimit = 4 * time.Second
+
+var errSuccessorWaits = errors.New("a new pod cannot wait any longer")
+
+// A settlement is one ADD's dealings with the dead attachments that share a claim with it.
+type settlement struct {
+	ledger *Ledger
+	left   time.Duration
+	tried  map[state.Name]bool
+	// outlasted are the records whose exclusive DEL was still running when our first delegate started.
+	outlasted []*state.Record
 }
 
-func (a *attachment) saveAlias(path string) error {
-	if path == a.rec.Netns.Path {
+func newSettlement(l *Ledger) *settlement {
+	return &settlement{ledger: l, left: settleLimit, tried: map[state.Name]bool{}}
+}
+
+// spend runs work within the time that is left.
+func (s *settlement) spend(ctx context.Context, work func(context.Context)) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeoutCause(ctx, s.left, errSuccessorWaits)
+	defer cancel()
+	work(ctx)
+	s.left -= time.Since(began)
+}
+
+func (s *settlement) rivals(ours claims.Set) []*state.Record {
+	// Doubt cannot refuse an ADD. The guard of the unreadable record's DEL sees our claims.
+	rivals, _ := s.ledger.index().Rivals(ours)
+	slices.SortFunc(rivals, func(a, b *state.Record) int { return b.Created.Compare(a.Created) })
+	return rivals
+}
+
+// clear tears down the predecessors while the ADD has no record, and so holds no
+// claim that would make their DELs wait.
+func (s *settlement) clear(ctx context.Context, rec *state.Record) {
+	if ours := claims.Of(rec); !ours.IsEmpty() {
+		s.settle(ctx, ours, s.rivals(ours))
+	}
+}
+
+// claim publishes the ADD's claims, if they have changed. It returns once no
+// late DEL that may have missed them is running, and no dead pod answers for them.
+func (s *settlement) claim(ctx context.Context, a *attachment) (err error) {
+	if a.ledger.index().Entry(a.rec) == a.indexEntry {
 		return nil
 	}
-	a.rec.Alias = path
-	return cnierr.IO(a.save())
-}
-
-// replace tears down the key's earlier attachment, and drops it if waiting cannot help.
-func (a *attachment) replace(ctx context.Context, reason string) error {
-	old := a.rec
-	err := a.teardown(ctx, "a new ADD found that "+reason)
+	first := a.indexEntry == ""
+	if !first {
+		if err := a.save(); err != nil {
+			return cnierr.IO(err)
+		}
+	}
+	a.publish()
+	ours := claims.Of(a.rec)
+	for _, other := range s.outlasted {
+		if ours.SharesAddress(claims.Of(other)) && !s.endCall(other, time.Now()) {
+			return cnierr.TryAgain(fmt.Errorf("a DEL for %s, which had this address, overlapped the ADD; try again", other.Key))
+		}
+	}
+	s.outlasted = slices.DeleteFunc(s.outlasted, func(other *state.Record) bool { return ours.SharesAddress(claims.Of(other)) })
+	rivals := s.rivals(ours)
+	s.spend(ctx, func(ctx context.Context) { err = s.awaitLateCalls(ctx, ours, rivals, first) })
 	if err == nil {
-		return nil
+		s.settle(ctx, ours, rivals)
 	}
-	// A delegate that fails both ADD and DEL usually has a bad config, which the new ADD may correct.
-	owed := old.Owed()
-	onlyFailedAddIsOwed := len(owed) == 1 && old.Steps[owed[0]].AddFailed
-	if old.Call == nil && ctx.Err() == nil && (old.State == state.Stuck || onlyFailedAddIsOwed) {
-		if err = a.drop("a new ADD replaces it"); err == nil {
-			return nil
-		}
-	}
-	return cnierr.TryAgain(fmt.Errorf("the earlier %s is still being torn down; try again: %w", old.Key, err))
+	return err
 }
 
-// settleDevices tears down the dead attachments that have rec's devices. It
-// returns them and the live ones locked, so that no DEL resets a device while
-// our ADD takes it.
-func (r *Request) settleDevices(ctx context.Context, rec *state.Record) (locked []*attachment, err error) {
-	sharing, err := claims.SharingDevice(r.Config.Store, rec)
-	if err != nil {
-		r.warn("another attachment may have the same deviceID: %v", err)
-	}
-	for _, seen := range sharing {
-		other, err := r.take(ctx, seen.Name(), func(rec *state.Record) bool { return rec == nil })
-		if err != nil {
-			return locked, fmt.Errorf("%s has the same deviceID: %w", seen.Key, err)
-		}
-		if other == nil {
-			continue
-		}
-		if locked = append(locked, other); !other.found.hasRecord() {
-			continue
-		}
-		if verdict := other.ledger.observer().Judge(other.rec); !verdict.MayLive() {
-			// If the device is really lost, our own delegate will say so.
-			if err := other.teardown(ctx, "its device goes to another pod, and "+verdict.Reason); err != nil {
-				r.warn("%s had the same deviceID and is not fully torn down: %v", seen.Key, err)
+func (s *settlement) awaitLateCalls(ctx context.Context, ours claims.Set, rivals []*state.Record, first bool) error {
+	deadline, _ := ctx.Deadline()
+	for _, other := range rivals {
+		switch {
+		case other.Call == nil || !other.CallInfo.Late:
+		case ours.Shares(claims.Of(other)):
+			s.endCall(other, deadline)
+			if now := s.sameCall(other); now != nil && now.Call.PID == 0 && s.ledger.store.Busy(other.Name()) {
+				return cnierr.TryAgain(fmt.Errorf("a DEL for its predecessor %s is about to start; try again", other.Key))
+			}
+		case first && other.CallInfo.Exclusive:
+			// One that hangs must not cost every ADD on the network its time.
+			if s.await(other, minTime(deadline, other.CallInfo.Began.Add(settleLimit))) != nil {
+				s.outlasted = append(s.outlasted, other)
 			}
 		}
 	}
-	return locked, nil
+	return nil
+}
+
+func minTime(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+
+// sameCall returns the record as it is now, if the call that seen shows is still in it.
+func (s *settlement) sameCall(seen *state.Record) *state.Record {
+	now, _ := s.ledger.store.Read(seen.Name())
+	if now == nil || now.Call == nil || now.Call.Token != seen.Call.Token {
+		return nil
+	}
+	return now
+}
+
+// await is sameCall, after waiting for the call's teardown to get past it.
+func (s *settlement) await(seen *state.Record, deadline time.Time) *state.Record {
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		if now := s.sameCall(seen); now == nil || !s.ledger.store.Busy(seen.Name()) || time.Now().After(deadline) {
+			return now
+		}
+	}
+}
+
+// endCall kills a late DEL that is still running at the deadline, and reports whether it was.
+func (s *settlement) endCall(seen *state.Record, deadline time.Time) bool {
+	now := s.await(seen, deadline)
+	if now == nil {
+		return false
+	}
+	// Its caller may have been killed, and the DEL be running on as an orphan.
+	left := time.Until(deadline)
+	if err := delegate.Trace(*now.Call).End(delegate.Grace{Idle: left, Total: left}); err != nil {
+		s.ledger.warn(seen.Key, "a late DEL for %s could not be ended: %v", seen.Key, err)
+	}
+	return true
+}
+
+func (s *settlement) settle(ctx context.Context, ours claims.Set, rivals []*state.Record) {
+	observer := s.ledger.observer()
+	for _, other := range rivals {
+		inFlight := other.State == state.Adding && s.ledger.store.Busy(other.Name())
+		if s.tried[other.Name()] || inFlight || !ours.Shares(claims.Of(other)) || observer.Judge(other).MayLive() {
+			continue
+		}
+		s.tried[other.Name()] = true
+		s.spend(ctx, func(ctx context.Context) { s.settleOne(ctx, ours, other) })
+	}
+}
+
+// settleOne never fails the ADD. If the predecessor really is in its way, a delegate will say so.
+func (s *settlement) settleOne(ctx context.Context, ours claims.Set, seen *state.Record) {
+	l, needsDevice := s.ledger, ours.SharesDevice(claims.Of(seen))
+	// A sandbox that keeps failing leaves many of these, and the reaper has their schedule.
+	backingOff := !seen.CameUp() && time.Now().Before(seen.RetryDue(time.Now()))
+	if backingOff && !needsDevice && (seen.Vacated || !seen.Pinned()) {
+		return
+	}
+	a, err := l.take(ctx, seen.Name(), settleLimit)
+	if err != nil {
+		if now, _ := l.store.Read(seen.Name()); now != nil && l.observer().Netns(now) == liveness.OnlyPinned {
+			l.vacate(now)
+		}
+		return
+	}
+	defer a.unlock()
+	if !a.found.hasRecord() {
+		return
+	}
+	verdict := l.observer().Judge(a.rec)
+	if verdict.MayLive() {
+		return
+	}
+	if err := a.teardown(ctx, &reason{occasion: unasked, cause: "a new pod takes its place, and " + verdict.Reason}); err != nil {
+		l.warn(seen.Key, "%s shares a claim with a new pod and is not fully torn down: %v", seen.Key, err)
+		if needsDevice && a.rec.Call == nil {
+			a.sendDevicesHomeOrWarn()
+			a.trySave()
+		}
+	}
 }

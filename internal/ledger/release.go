@@ -35,7 +35,7 @@ func (l *Ledger) Release(ctx context.Context, key state.Key, options ReleaseOpti
 	if verdict := l.observer().Judge(a.rec); verdict.MayLive() && !options.Live {
 		return fmt.Errorf("%w (%s)", ErrAlive, verdict.Published().Reason)
 	}
-	if err = a.teardown(ctx, "an operator released it"); err != nil && options.Force {
+	if err = a.teardown(ctx, &reason{occasion: release, cause: "an operator released it"}); err != nil && options.Force {
 		return a.drop("an operator forced it")
 	}
 	return err
@@ -61,13 +61,11 @@ func (l *Ledger) Disown(ctx context.Context, network string) (dropped int, failu
 		case !a.found.hasRecord():
 			err = a.unpin()
 		case a.rec.State == state.Attached && observer.Judge(a.rec).MayLive():
-			// No tombstone: Multus and CRI-O send DEL from a cached config that
-			// still names us, and that DEL must be passed on.
-			event := state.Event{Time: time.Now(), Op: "disown", Key: a.rec.Key}
-			if err = a.remove(state.NoTombstone); err == nil {
+			// Multus and CRI-O send DEL from a cached config that still names us,
+			// and that DEL is then passed on.
+			if err = a.disown("its network was unwrapped"); err == nil {
 				dropped++
 			}
-			l.store.Log(event.Finish(err))
 		}
 		a.unlock()
 		failures = errors.Join(failures, err)

@@ -23,6 +23,8 @@ type Request struct {
 	Key    state.Key
 	// Netns, Args and CNIPath are CNI_NETNS, CNI_ARGS and CNI_PATH. CNIPath is absolute.
 	Netns, Args, CNIPath string
+	// NetnsOverride is CNI_NETNS_OVERRIDE, which allows our own namespace.
+	NetnsOverride bool
 	// Within names the attachments whose delegate calls led to this one.
 	Within []state.Name
 	// Messages gets warnings, and what delegates say on stderr.
@@ -32,7 +34,7 @@ type Request struct {
 }
 
 func (r *Request) ledger() *Ledger {
-	// The longest that another operation can take: each delegate's ADD, DEL and two fallback calls.
+	// The longest that another operation can take: each delegate's ADD, DEL and their fallback calls.
 	const longest = time.Hour
 	wait := time.Minute + 4*min(r.Config.Timeout, longest)
 	for _, d := range r.Config.Chain.Delegates {
@@ -71,18 +73,19 @@ func (r *Request) take(ctx context.Context, name state.Name, giveUp func(*state.
 func (r *Request) newRecord(netns pin.ID, at state.State, stage state.Stage) *state.Record {
 	rec := &state.Record{
 		Intent: state.Intent{
-			Key:     r.Key,
-			Created: time.Now().UTC(),
-			BootID:  pin.BootID(),
-			Options: r.Config.Options,
-			Netns:   pin.NewRef(Absolute(r.Netns), netns),
-			Pin:     r.Config.Store.PinPath(r.Key.Name()),
-			Within:  r.Within,
-			Devices: netconf.DevicesOf(&r.Config.Chain),
-			CNIArgs: r.Args,
-			CNIPath: r.CNIPath,
-			Path:    os.Getenv("PATH"),
-			Chain:   r.Config.Chain,
+			Key:           r.Key,
+			Created:       time.Now().UTC(),
+			BootID:        pin.BootID(),
+			Options:       r.Config.Options,
+			Netns:         pin.NewRef(Absolute(r.Netns), netns),
+			Pin:           r.Config.Store.PinPath(r.Key.Name()),
+			Within:        r.Within,
+			Devices:       netconf.RequestsOf(&r.Config.Chain, "").Devices,
+			NetnsOverride: r.NetnsOverride,
+			CNIArgs:       r.Args,
+			CNIPath:       r.CNIPath,
+			Path:          os.Getenv("PATH"),
+			Chain:         r.Config.Chain,
 		},
 		Progress: state.NewProgress(at, stage, len(r.Config.Chain.Delegates)),
 	}

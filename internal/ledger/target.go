@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"cni-ledger/internal/claims"
+	"cni-ledger/internal/device"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/lock"
 	"cni-ledger/state"
@@ -17,106 +19,144 @@ import (
 // does harm, as plugins delete whatever link has the ifname there.
 type target struct {
 	attachment *attachment
-	// chosen is the namespace behind the last answer of netnsFor.
-	chosen  *pin.Namespace
-	own     *pin.Namespace
-	standIn *pin.Namespace
+	// own is the attachment's namespace, or nil if that is lost.
+	own *pin.Namespace
+	// foreign is set if the ifname has passed to another network.
+	foreign bool
 }
 
-// netnsFor returns, by preference: nothing, if a live pod now has the device;
-// the pin; the runtime's path, if provably the same namespace; a stand-in.
-func (t *target) netnsFor(ctx context.Context, d state.Delegate) (path string, err error) {
-	a := t.attachment
-	if path, err = t.openOwn(); err != nil {
-		return "", err
-	}
-	// Doubt does not count against a namespace that the device may still be in.
-	if holder := claims.Device(a.ledger.observer(), a.rec); holder == claims.LivePod || holder == claims.Unknown && path == "" {
-		return "", nil
-	}
-	if path != "" {
-		// Only a busy lock stops us: DEL must work where none can be made.
-		if err := a.lockLink(ctx, a.rec, d.Timeout); errors.Is(err, lock.ErrBusy) {
-			return "", fmt.Errorf("another network is using %q: %w", t.attachment.rec.IfName, err)
-		}
-	}
-	foreign := path != "" && t.linkIsForeign()
-	if path != "" && !foreign {
-		t.chosen = t.own
-	} else {
-		if t.standIn == nil {
-			if t.standIn, err = pin.NewStandIn(); err != nil {
-				return "", err
-			}
-		}
-		t.chosen, path = t.standIn, t.standIn.Path()
-	}
-	if d.RuntimePath && !foreign && t.runtimePathIsHarmless() {
-		return t.attachment.rec.Netns.Path, nil
-	}
-	return path, nil
-}
-
-// openOwn opens the attachment's namespace and returns its path, or "" if it is lost.
-// One that is there but cannot be opened is not lost: a stand-in would hide a leak.
-func (t *target) openOwn() (string, error) {
-	rec := t.attachment.rec
-	pinned := rec.Pinned()
+// openNetns opens the record's namespace, by its pin or by a path that provably
+// names it. It returns nil if it is lost. One that is there but cannot be opened
+// is not lost: a DEL without it would hide a leak. held is attachment.netnsHeld.
+func openNetns(rec *state.Record, held bool) (_ *pin.Namespace, failure error) {
 	if liveness.Rebooted(rec) {
-		return "", nil // Cookies start again with each boot.
+		return nil, nil // Cookies start again with each boot.
 	}
-	var failure error
-	for _, path := range []string{rec.Pin, rec.Netns.Path, rec.Alias} {
-		if !pin.Holds(path, rec.Netns.ID) {
-			continue
-		}
-		if t.own != nil {
-			return path, nil
-		}
+	for _, path := range pathsOf(rec) {
 		netns, err := pin.Open(path)
-		if err == nil && (pinned && netns.ID == rec.Netns.ID || rec.Netns.ID.Proves(netns.ID)) {
-			t.own = netns
-			return path, nil
+		if err == nil && ((held || rec.Pinned()) && netns.ID == rec.Netns.ID || rec.Netns.ID.Proves(netns.ID)) {
+			return netns, nil
 		}
 		netns.Close()
 		failure = cmp.Or(failure, err)
 	}
-	return "", failure
+	return nil, failure
 }
 
-// runtimePathIsHarmless reports whether the ADD's path names our namespace or none.
-func (t *target) runtimePathIsHarmless() bool {
-	named := pin.Identify(t.attachment.rec.Netns.Path)
-	return t.attachment.rec.Netns.Path != "" && (named == pin.ID{} || t.own != nil && named == t.own.ID)
+// pathsOf returns the paths that have the inode number of the record's namespace, the pin first.
+func pathsOf(rec *state.Record) []string {
+	paths := slices.Compact([]string{rec.Pin, rec.Netns.Path, rec.Alias})
+	return slices.DeleteFunc(paths, func(path string) bool { return !pin.Holds(path, rec.Netns.ID) })
+}
+
+func (t *target) open() (err error) {
+	if t.own == nil {
+		t.own, err = openNetns(t.attachment.rec, t.attachment.netnsHeld)
+	}
+	return err
+}
+
+// inspect notes what has become of the link, and undoes a workload's renaming of a device.
+func (t *target) inspect() {
+	rec := t.attachment.rec
+	if t.open() != nil || t.own == nil {
+		return
+	}
+	link, err := t.own.LinkIndex(rec.IfName)
+	if err != nil || link == rec.Link {
+		return
+	}
+	if rec.Link == 0 {
+		if interrupted := slices.IndexFunc(rec.Steps, func(step state.Step) bool { return step.AddInterrupted }); interrupted >= 0 && !rec.LinkChecked {
+			rec.Owner = interrupted
+		}
+		return
+	}
+	links, err := device.LinksOf(t.own)
+	if !slices.ContainsFunc(links, func(l device.Link) bool { return l.Index == rec.Link }) {
+		rec.LinkLeft = rec.LinkLeft || err == nil
+	} else if link == 0 {
+		t.attachment.restoreIfName()
+	}
+}
+
+// pathsFor returns the values of CNI_NETNS to try, in order. An empty one, which
+// plugins take for an old sandbox, stands for a namespace that is lost or not to be touched.
+func (t *target) pathsFor(ctx context.Context, d state.Delegate) ([]string, error) {
+	a, rec := t.attachment, t.attachment.rec
+	if err := t.open(); err != nil {
+		return nil, err
+	}
+	var paths []string
+	if t.own != nil {
+		// Only a busy lock stops us: DEL must work where none can be made.
+		if err := a.lockLink(ctx, rec, d.Timeout); errors.Is(err, lock.ErrBusy) {
+			return nil, fmt.Errorf("another network is using %q: %w", rec.IfName, err)
+		}
+		t.inspect()
+		if t.foreign = t.linkIsForeign(); t.foreign {
+			return []string{""}, nil
+		}
+		// The runtime's path comes second: a delegate's daemon may not see runDir.
+		if paths = pathsOf(rec); len(paths) == 0 {
+			paths = []string{t.own.Path()}
+		}
+	}
+	if d.RuntimePath && rec.Netns.Path != "" && (slices.Contains(paths, rec.Netns.Path) || pin.Identify(rec.Netns.Path) == pin.ID{}) {
+		return []string{rec.Netns.Path}, nil
+	}
+	if paths == nil {
+		return []string{""}, nil
+	}
+	return paths, nil
 }
 
 // linkIsForeign reports whether the ifname has passed to another network.
 func (t *target) linkIsForeign() bool {
-	rec := t.attachment.rec
+	l, rec := t.attachment.ledger, t.attachment.rec
 	link, err := t.own.LinkIndex(rec.IfName)
-	if err != nil {
+	switch {
+	case err != nil:
 		return false
-	}
-	// A pod may have replaced its interface. So the first teardown deletes any
-	// link of that name that is not another network's. In doubt, only a runtime's
-	// call does, as the plain chain would.
-	if l := t.attachment.ledger; !rec.LinkChecked && link != rec.Link {
-		if holder := claims.Link(l.store, rec, link); link == 0 || holder == claims.Nobody || holder == claims.Unknown && l.caller == Runtime {
+	case link == 0:
+		rec.Link = 0
+	case !rec.LinkChecked && link != rec.Link:
+		// A pod may have replaced its interface. So the first teardown deletes any
+		// link of that name that is not another network's. In doubt, only a
+		// runtime's call does, as the plain chain would.
+		if holder := claims.Link(l.store, rec, link); holder == claims.Nobody || holder == claims.Unknown && l.caller == Runtime {
 			rec.Link = link
 		}
 	}
 	rec.LinkChecked = true
-	return link != 0 && link != rec.Link
+	return link != rec.Link
 }
 
-// hasLink reports whether the chosen namespace has, or may have, the link.
+// hasLink reports whether the attachment's link is, or may be, in its namespace.
 func (t *target) hasLink() bool {
-	link, err := t.chosen.LinkIndex(t.attachment.rec.IfName)
+	if t.own == nil || t.foreign {
+		return false
+	}
+	link, err := t.own.LinkIndex(t.attachment.rec.IfName)
 	return link != 0 || err != nil
+}
+
+// deviceWhereabouts reports whether the attachment's device has left its pin,
+// and whether it is then known not to be ours to reset.
+func (t *target) deviceWhereabouts(late bool) (left, gone bool) {
+	rec := t.attachment.rec
+	// A device that never had a link stays its pod's until the runtime's DEL.
+	linkless := !late && !rec.LinkLeft && rec.CameUp() && rec.Steps[rec.Owner].DelFailures == 0
+	if len(rec.Devices) == 0 || t.hasLink() || linkless && !rec.SentHome && t.own != nil {
+		return false, false
+	}
+	return true, rec.SentHome || slices.ContainsFunc(rec.HostDevices, func(noted state.HostDevice) bool {
+		onHost, err := device.FindOnHost(noted)
+		return noted.Index != 0 && onHost == nil && err == nil
+	})
 }
 
 func (t *target) close() {
 	t.attachment.unlockLink()
 	t.own.Close()
-	t.standIn.Close()
 }

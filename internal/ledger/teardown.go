@@ -15,117 +15,191 @@ import (
 	"cni-ledger/state"
 )
 
-// delLimit returns how long each delegate's DEL may take, or 0 for its timeout.
-// Past maxHold a runtime must get its answer, however long a delegate hangs.
-func (c Caller) delLimit(rec *state.Record) time.Duration {
-	if c == Runtime && rec.HoldIsOver(time.Now()) {
-		return 5 * time.Second
-	}
-	return 0
+// An occasion is what led to a teardown.
+type occasion int
+
+const (
+	rollback occasion = iota
+	runtimeDel
+	// On the other occasions the plain chain would send no DEL, so every DEL is late.
+
+	// unasked is a sweep, or an ADD that clears away a predecessor under another key.
+	unasked
+	// replacement is an ADD under the same key.
+	replacement
+	release
+)
+
+// A reason is why an attachment is being torn down.
+type reason struct {
+	occasion occasion
+	cause    string
+	// callerChain is the config of the runtime's DEL.
+	callerChain *state.Chain
+	// podIsDead is the runtime's word that the namespace is no pod's, though it may still be named.
+	podIsDead bool
+	// since, if set, is when the teardown fell due; maxHold counts from there.
+	since time.Time
+	// disowned is set by the teardown if the guard had it drop the record with no DEL.
+	disowned bool
+}
+
+// A teardown is one attempt to undo an attachment.
+type teardown struct {
+	attachment *attachment
+	rec        *state.Record
+	why        *reason
+	target     *target
+	// passed is set once a step has been left behind at which the plain chain would have stopped.
+	passed bool
 }
 
 // teardown undoes an attachment from its record. Rollback, DEL, GC, release and
 // the reaper all end here. On success pin and record are gone; otherwise the
 // record says what is still owed, and when to try again.
-func (a *attachment) teardown(ctx context.Context, cause string) error {
-	found := a.rec.State
-	limit := a.ledger.caller.delLimit(a.rec)
-	a.rec.BeginRemoval(cause, time.Now(), liveness.Rebooted(a.rec))
-	target := &target{attachment: a}
-	defer target.close()
+func (a *attachment) teardown(ctx context.Context, why *reason) error {
+	rec := a.rec
+	t := &teardown{attachment: a, rec: rec, why: why, target: &target{attachment: a}}
+	defer t.target.close()
+	found, hurry := rec.State, a.ledger.caller.hurries(rec)
+	rec.BeginRemoval(why.cause, cmp.Or(why.since, time.Now()), liveness.Rebooted(rec))
 
-	err := a.endInterruptedCall(found)
-	for _, position := range slices.Backward(a.rec.Owed()) {
-		stop := err != nil && a.rec.Options.StopOnDelError && !a.rec.HoldIsOver(time.Now())
-		if stop || a.rec.Call != nil || ctx.Err() != nil {
-			err = cmp.Or(err, context.Cause(ctx))
-			break
-		}
-		err = cnierr.Join(err, a.undo(ctx, position, target, limit))
-	}
+	// One reading of the clock says both that we stop, and that the hold goes on.
+	stopped := time.Time{}
+	err := t.endInterruptedCall(ctx, found)
 	if err == nil {
+		t.prepare(found)
+		stopped, err = t.undoSteps(ctx, hurry)
+	}
+	if notOurs, is := errors.AsType[notOursError](err); is {
+		why.disowned, err = true, a.disown(notOurs.Error())
+	} else if err == nil {
 		a.trySave()
-		err = a.remove(state.Finished)
+		if err = a.ledger.sendDevicesHome(rec); err == nil || rec.HoldIsOver(time.Now()) {
+			err = a.remove(state.Finished)
+		}
 	}
 	if err != nil {
-		a.postpone(err)
+		a.vacateIfAbandoned()
+		a.postpone(err, cmp.Or(stopped, time.Now()))
 	}
 	return err
 }
 
 // endInterruptedCall keeps a process of a killed operation from allocating after the cleanup.
-func (a *attachment) endInterruptedCall(interrupted state.State) error {
-	if a.rec.Call == nil {
+func (t *teardown) endInterruptedCall(ctx context.Context, interrupted state.State) error {
+	rec := t.rec
+	if rec.Call == nil {
 		return nil
+	}
+	if !liveness.SeesCall(rec) && !rec.HoldIsOver(time.Now()) {
+		err := errors.New("an interrupted call may still be running in a PID namespace that cannot be seen from here")
+		for _, position := range rec.Owed() {
+			rec.HoldBack(position, err)
+		}
+		return err
 	}
 	// An orphaned DEL is given longer than an ADD: it may only be waiting for its IPAM's lock.
 	grace := delegate.Grace{Idle: time.Second, Total: 5 * time.Second}
 	if interrupted == state.Adding {
 		grace.Idle = 100 * time.Millisecond
 	}
-	if err := delegate.Trace(*a.rec.Call).End(grace); err != nil {
+	if deadline, limited := ctx.Deadline(); limited {
+		grace.Total = min(grace.Total, time.Until(deadline))
+	}
+	if err := delegate.Trace(*rec.Call).End(grace); err != nil {
 		return fmt.Errorf("an interrupted delegate call: %w", err)
 	}
-	a.rec.Call = nil
+	t.attachment.endCall()
 	return nil
+}
+
+// prepare brings the record up to date with the namespace and the caller's config.
+func (t *teardown) prepare(found state.State) {
+	rec := t.rec
+	t.target.inspect()
+	// A new ADD under the key needs the old one's DEL, whoever took its link.
+	bypassed := found == state.Attached && rec.LinkLeft && t.why.occasion != runtimeDel
+	rec.Bypassed = (rec.Bypassed || bypassed) && (t.why.occasion == unasked || t.why.occasion == release)
+	if later := t.why.callerChain; later != nil && len(later.Delegates) > 0 {
+		for position := range rec.Steps {
+			_, present := netconf.Counterpart(&rec.Chain, position, later)
+			rec.Steps[position].Removed = !present
+		}
+	}
+}
+
+// undoSteps goes through the delegates in reverse. It returns when it decided to stop at a failure, if it did.
+func (t *teardown) undoSteps(ctx context.Context, hurry bool) (stopped time.Time, unfinished error) {
+	rec := t.rec
+	for _, position := range slices.Backward(rec.Owed()) {
+		if rec.Call != nil || ctx.Err() != nil {
+			return time.Now(), cmp.Or(unfinished, context.Cause(ctx))
+		}
+		err := t.undo(ctx, position, hurry)
+		now, step := time.Now(), rec.Steps[position]
+		if _, notOurs := errors.AsType[notOursError](err); notOurs {
+			return now, err
+		}
+		if err != nil && step.Removed && rec.HoldIsOver(now) {
+			rec.WriteOff(position)
+			t.attachment.ledger.warn(rec.Key, "gave up on a delegate that has left the config: %v", err)
+		} else if err != nil {
+			unfinished = cnierr.Join(unfinished, err)
+			if step.Waiting == "" && !t.goesPast(step, now) {
+				return now, unfinished
+			}
+			t.passed = t.passed || step.Waiting == "" && !step.Removed
+		}
+	}
+	return time.Time{}, unfinished
+}
+
+// goesPast says whether the earlier delegates get their DEL after this one has failed.
+func (t *teardown) goesPast(failed state.Step, now time.Time) bool {
+	switch options := t.rec.Options; {
+	case failed.Removed || t.rec.HoldIsOver(now):
+		return true
+	case options.StopOnDelError:
+		return false
+	case !options.AutoOnDelError || failed.AddUnfinished() || t.why.occasion == release || t.why.podIsDead:
+		return true
+	}
+	netns := t.attachment.ledger.observer().Netns(t.rec)
+	return netns == liveness.OnlyPinned || netns == liveness.Lost
+}
+
+// isLate reports whether the plain chain would not be sending this DEL now.
+func (t *teardown) isLate(position int) bool {
+	wentPast := slices.ContainsFunc(t.rec.Steps[:position], func(step state.Step) bool { return step.Stage == state.Deleted })
+	return t.why.occasion > runtimeDel || t.why.occasion == runtimeDel && (wentPast || t.passed)
 }
 
 // undo gets one delegate's DEL done, and notes how that went.
-func (a *attachment) undo(ctx context.Context, position int, target *target, limit time.Duration) error {
-	if limit > 0 {
+func (t *teardown) undo(ctx context.Context, position int, hurry bool) error {
+	rec := t.rec
+	if hurry {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s, and maxHold is over", limit))
+		limit := max(hurriedDel, time.Until(rec.HoldEnds()))
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s, and maxHold is over", limit.Round(time.Second)))
 		defer cancel()
 	}
+	if position == rec.Owner && slices.Max(rec.Owed()) > position {
+		t.attachment.restoreDevices() // What tuning, say, would have put back first.
+	}
 	began := time.Now()
-	err := a.deleteWithFallback(ctx, position, target)
-	if a.rec.EndDel(position, time.Since(began), err); err != nil {
-		a.ledger.store.Count(state.Counters{FailedDELs: 1})
-		return fmt.Errorf("%s failed DEL: %w", netconf.Describe(position, a.rec.Chain.Delegates[position]), err)
+	err := (&deletion{teardown: t, position: position, late: t.isLate(position)}).run(ctx)
+	name := netconf.Describe(position, rec.Chain.Delegates[position])
+	if _, notOurs := errors.AsType[notOursError](err); notOurs {
+		return err
+	}
+	if held, is := errors.AsType[heldBackError](err); is {
+		rec.HoldBack(position, held)
+		return fmt.Errorf("the DEL of %s waits: %w", name, held)
+	}
+	if rec.EndDel(position, time.Since(began), err); err != nil {
+		t.attachment.ledger.store.Count(state.Counters{FailedDELs: 1})
+		return fmt.Errorf("%s failed DEL: %w", name, err)
 	}
 	return nil
-}
-
-// deleteWithFallback sends a delegate's DEL. Some plugins fail for good once
-// their link is gone, so then they get a second call, with no namespace to look in.
-func (a *attachment) deleteWithFallback(ctx context.Context, position int, target *target) error {
-	netns, err := target.netnsFor(ctx, a.rec.Chain.Delegates[position])
-	if err != nil {
-		return err
-	}
-	if netns == "" {
-		return a.deleteWithoutNetns(ctx, position)
-	}
-	err = a.sendDel(ctx, call{position: position, netns: netns})
-	if err == nil || a.rec.Call != nil || errors.Is(err, delegate.ErrNotStarted) || target.hasLink() {
-		return err
-	}
-	fallback := a.deleteWithoutNetns(ctx, position)
-	if fallback == nil || fallback.Error() == err.Error() {
-		return fallback
-	}
-	return fmt.Errorf("%w; with no namespace: %w", err, fallback)
-}
-
-// deleteWithoutNetns also calls the delegate's IPAM plugin, which some
-// delegates skip when they have no namespace, and still report success.
-func (a *attachment) deleteWithoutNetns(ctx context.Context, position int) error {
-	err := a.sendDel(ctx, call{position: position})
-	// One that fails both ADD and DEL would drain its pool, attempt by attempt.
-	neverWorked := a.rec.Steps[position].AddFailed && !a.rec.Options.StopOnDelError && a.rec.Call == nil
-	if ipam := netconf.IPAMOf(a.rec.Chain.Delegates[position]); ipam != "" && (err == nil || neverWorked) {
-		if ipamErr := a.sendDel(ctx, call{position: position, plugin: ipam}); ipamErr != nil {
-			return cnierr.Join(err, fmt.Errorf("its IPAM plugin %s: %w", ipam, ipamErr))
-		}
-	}
-	return err
-}
-
-// sendDel is the only place where a plugin gets a DEL.
-func (a *attachment) sendDel(ctx context.Context, c call) error {
-	// A result that does not convert is no reason to keep the address.
-	previous, _ := netconf.InVersionOf(&a.rec.Chain, a.rec.Chain.Delegates[c.position], a.rec.Result)
-	c.verb, c.extra = "DEL", state.Object{"prevResult": previous}
-	_, err := a.ledger.invoke(ctx, a.rec, c, a.runRecorded)
-	return err
 }

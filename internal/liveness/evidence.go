@@ -1,7 +1,8 @@
 package liveness
 
 import (
-	"cni-ledger/lock"
+	"cmp"
+
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -34,8 +35,26 @@ func Unreadable(cause error) Verdict { return decide(evidence{unreadable: cause}
 // Judge gives the verdict on a record that the caller has locked.
 func (o Observer) Judge(rec *state.Record) Verdict { return decide(o.gather(rec, false)) }
 
-// JudgeUnlisted is Judge for a record that the runtime's GC does not list as valid.
-func (o Observer) JudgeUnlisted(rec *state.Record) Verdict { return decide(o.gather(rec, true)) }
+// Examine is Judge, and also gives the namespace's condition. unlisted is set
+// if the runtime's GC does not list the attachment as valid.
+func (o Observer) Examine(rec *state.Record, unlisted bool) (Verdict, Netns) {
+	e := o.gather(rec, unlisted)
+	return decide(e), e.netns()
+}
+
+// Netns gives the condition of the record's namespace.
+func (o Observer) Netns(rec *state.Record) Netns { return o.gather(rec, false).netns() }
+
+// Vacant reports whether it is certain that no process is in the record's namespace.
+func (o Observer) Vacant(rec *state.Record) bool {
+	e := o.gather(rec, true)
+	return e.rebooted || e.none || e.occupied == pin.No
+}
+
+// SeesCall reports whether the processes of the record's unfinished call, if any, can be seen from here.
+func SeesCall(rec *state.Record) bool {
+	return rec.Call == nil || pin.SeesProcessesOf(cmp.Or(rec.CallInfo.PIDNamespace, rec.Netns.View.PID)) || Rebooted(rec)
+}
 
 // JudgeUnlocked is Judge without the lock, so its verdict may be out of date at once.
 func (o Observer) JudgeUnlocked(rec *state.Record) Verdict {
@@ -47,6 +66,7 @@ func (o Observer) JudgeUnlocked(rec *state.Record) Verdict {
 // JudgePin gives the verdict on a pin that has no record.
 func (o Observer) JudgePin(path string) Verdict {
 	e := evidence{state: state.Attached, named: pin.No, occupied: pin.No}
+	e.misplaced = pin.Hidden(path) == pin.Yes
 	if id := pin.Identify(path); id != (pin.ID{}) {
 		e.named, e.occupied = pin.MountedElsewhere(id, path), o.Census.Occupied(id)
 	}
@@ -57,15 +77,19 @@ func (o Observer) JudgePin(path string) Verdict {
 func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 	here, there := pin.CurrentView(), rec.Netns.View
 	pinned := rec.Pinned()
-	e := evidence{state: rec.State, rebooted: !pinned && Rebooted(rec), unlisted: unlisted}
-
-	needsPin := rec.Netns.ID != pin.ID{} && rec.State != state.Stuck && len(rec.Owed()) > 0
-	e.misplaced = !o.ForRuntime && (here.Net != there.Net || needsPin && !pinned && here.Mount != there.Mount)
-	// A running reaper of the record's boot shows that our own boot ID is a container's.
-	if e.rebooted && !o.ForRuntime && lock.Held(o.Store.ReaperLockPath(there, rec.BootID)) {
-		e.rebooted, e.misplaced = false, true
+	e := evidence{state: rec.State, rebooted: !pinned && Rebooted(rec), pinned: pinned, none: rec.Netns.ID == pin.ID{}, unlisted: unlisted}
+	switch {
+	case o.ForRuntime:
+	case e.rebooted:
+		// A running reaper of the record's boot shows that our own boot ID is a container's.
+		e.misplaced = o.Store.ReaperRunsIn(there, rec.BootID)
+		e.rebooted = !e.misplaced
+	default:
+		// A late DEL from here would miss the host's rules, or the pods that its guard looks for.
+		blind := rec.State != state.Attached && !pin.SeesProcessesOf(there.PID) || !SeesCall(rec)
+		e.misplaced = here.Net != there.Net || blind || !pinned && pinMayBeHidden(rec)
 	}
-	if e.rebooted || rec.State != state.Attached {
+	if e.rebooted || e.none && rec.State != state.Attached {
 		return e
 	}
 
@@ -84,4 +108,12 @@ func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 		}
 	}
 	return e
+}
+
+func pinMayBeHidden(rec *state.Record) bool {
+	if hidden := pin.Hidden(rec.Pin); hidden != pin.Unknown {
+		return hidden == pin.Yes
+	}
+	needsPin := rec.Netns.ID != pin.ID{} && rec.State != state.Stuck && len(rec.Owed()) > 0
+	return needsPin && pin.CurrentView().Mount != rec.Netns.View.Mount
 }

@@ -41,6 +41,20 @@ func (v Verdict) Published() Verdict {
 	return v
 }
 
+// Netns is the condition of an attachment's namespace, whatever its record's state.
+type Netns int
+
+const (
+	// Unseen namespaces cannot be judged from here.
+	Unseen Netns = iota
+	// InUse namespaces are named by the runtime's path, or have a process.
+	InUse
+	// OnlyPinned namespaces are abandoned: without us the kernel would have destroyed them.
+	OnlyPinned
+	// Lost namespaces no longer exist.
+	Lost
+)
+
 // evidence is all that a verdict rests on.
 type evidence struct {
 	state state.State
@@ -55,6 +69,8 @@ type evidence struct {
 	misplaced bool
 	// named: the runtime's path still names the namespace.
 	named pin.Answer
+	// pinned: our pin holds the namespace. none: the record never had one.
+	pinned, none bool
 	// unlisted: the runtime's GC does not list the attachment as valid.
 	unlisted bool
 	// occupied: a process is in the namespace.
@@ -70,7 +86,7 @@ func decide(e evidence) Verdict {
 	case e.rebooted:
 		return Verdict{Dead, "it is from an earlier boot"}
 	case e.misplaced:
-		return Verdict{InDoubt, "this process is not in the runtime's network namespace, or cannot see the pin"}
+		return Verdict{InDoubt, "this process is not in the runtime's network namespace, or cannot see its processes or the pin"}
 	case e.state == state.Adding:
 		return Verdict{Dead, "its ADD was interrupted"}
 	case e.state == state.Removing:
@@ -89,4 +105,19 @@ func decide(e evidence) Verdict {
 		return Verdict{InDoubt, "the runtime's path cannot be seen from here"}
 	}
 	return Verdict{Abandoned, "the runtime's path is gone and no process is in its namespace"}
+}
+
+// netns is decide for the namespace alone.
+func (e evidence) netns() Netns {
+	switch {
+	case e.rebooted || e.none:
+		return Lost
+	case e.named == pin.Yes || e.occupied == pin.Yes:
+		return InUse
+	case e.misplaced || e.named == pin.Unknown || e.occupied == pin.Unknown:
+		return Unseen
+	case e.pinned:
+		return OnlyPinned
+	}
+	return Lost
 }

@@ -40,7 +40,7 @@ const (
 	defaultTimeout = 2 * time.Minute
 	defaultMaxHold = 10 * time.Minute
 	// DefaultOrphanGrace is the orphanGrace of a config that names none.
-	DefaultOrphanGrace = 30 * time.Second
+	DefaultOrphanGrace = 2 * time.Second
 )
 
 // ErrTooLarge reports a config of more than MaxConfig bytes.
@@ -69,6 +69,7 @@ func Parse(data []byte) *Config {
 	var entry state.Object
 	unreadable := json.Unmarshal(data, &entry)
 	keys := keysOf(entry)
+	onDelError := keys.choice("onDelError", "auto", "continue", "stop")
 	c := &Config{
 		Network: keys.text("name"),
 		Store: state.Store{
@@ -78,7 +79,8 @@ func Parse(data []byte) *Config {
 		Options: state.Options{
 			MaxHold:        keys.duration("maxHold", defaultMaxHold, 0),
 			OrphanGrace:    keys.duration("orphanGrace", DefaultOrphanGrace, 0),
-			StopOnDelError: keys.choice("onDelError", "continue", "stop") == "stop",
+			StopOnDelError: onDelError == "stop",
+			AutoOnDelError: onDelError == "auto",
 			Reaper:         readKey(keys, "reaper", "true or false", true),
 		},
 		Capabilities: keys.capabilities(),
@@ -128,7 +130,8 @@ func (c *Config) readDelegates(chain, options *keyReader) (delegates []state.Del
 		plugin.capabilities()
 
 		own := options.descend(position+".ledger", plugin.value("ledger"))
-		own.allowOnly("timeout", "cniVersion", "netnsPath")
+		own.allowOnly("timeout", "cniVersion", "netnsPath", "lateDel")
+		d.SafeLateDel = own.choice("lateDel", "auto", "safe") == "safe"
 		d.Timeout = own.duration("timeout", c.Timeout, 1)
 		if own.value("cniVersion") != nil {
 			d.CNIVersion = own.choice("cniVersion", append([]string{c.Version()}, SpecVersions.SupportedVersions()...)...)

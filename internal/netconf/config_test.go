@@ -19,7 +19,7 @@ func TestDefaults(t *testing.T) {
 	if want := (state.Store{DataDir: "/var/lib/cni/ledger", RunDir: "/run/cni-ledger"}); c.Store != want {
 		t.Errorf("got %+v", c.Store)
 	}
-	if want := (state.Options{MaxHold: 10 * time.Minute, OrphanGrace: 30 * time.Second, Reaper: true}); c.Options != want {
+	if want := (state.Options{MaxHold: 10 * time.Minute, OrphanGrace: 2 * time.Second, AutoOnDelError: true, Reaper: true}); c.Options != want {
 		t.Errorf("got %+v", c.Options)
 	}
 	d := c.Chain.Delegates
@@ -47,7 +47,7 @@ func FuzzParseConfig(f *testing.F) {
 			t.Fatalf("accepted: %+v", c)
 		}
 		for _, d := range c.Chain.Delegates {
-			config := configOf(c.Network, &c.Chain, d)
+			config := Input(c.Network, &c.Chain, d)
 			if input := encode(config); !json.Valid(input) || config["ledger"] != nil || strings.Contains(d.Type, "/") || d.Timeout <= 0 {
 				t.Fatalf("%+v would get %s", d, input)
 			}

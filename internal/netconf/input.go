@@ -37,11 +37,9 @@ func AtLeast(version, least string) bool {
 	return slices.Index(known, version) >= slices.Index(known, least)
 }
 
-// configOf returns what libcni would give the delegate in a plain list, short of prevResult.
-func configOf(network string, chain *state.Chain, d state.Delegate) state.Object {
-	config := state.Object{}
-	maps.Copy(config, d.Config)
-	maps.Copy(config, chain.Inherited)
+// Input returns what libcni would give the delegate in a plain list, short of prevResult.
+func Input(network string, chain *state.Chain, d state.Delegate) state.Object {
+	config := overlay(d.Config, chain.Inherited)
 	config["name"] = quote(network)
 	config["cniVersion"] = quote(cmp.Or(d.CNIVersion, chain.CNIVersion))
 	if own := keysOf(d.Config).child("args"); own.object != nil && chain.Inherited["args"] != nil {
@@ -61,16 +59,12 @@ func configOf(network string, chain *state.Chain, d state.Delegate) state.Object
 
 // DelegateConfig returns the config that a record's delegate gets, short of prevResult.
 func DelegateConfig(rec *state.Record, position int) state.Object {
-	return configOf(rec.Network, &rec.Chain, rec.Chain.Delegates[position])
+	return Input(rec.Network, &rec.Chain, rec.Chain.Delegates[position])
 }
 
 // mergeArgs follows Multus, whose args.cni override a plugin's own, key by key.
 func mergeArgs(own, inherited *keyReader) json.RawMessage {
-	merged, cni := state.Object{}, state.Object{}
-	maps.Copy(merged, inherited.object)
-	maps.Copy(merged, own.object)
-	maps.Copy(cni, own.child("cni").object)
-	maps.Copy(cni, inherited.child("cni").object)
+	merged, cni := overlay(inherited.object, own.object), overlay(own.child("cni").object, inherited.child("cni").object)
 	if len(cni) > 0 {
 		merged["cni"] = encode(cni)
 	}
@@ -107,9 +101,16 @@ func encode(object state.Object) json.RawMessage { return bytes.Join(Parts(objec
 
 // SameChain reports whether two chains would give their delegates the same input.
 func SameChain(a, b *state.Chain) bool {
-	return slices.EqualFunc(a.Delegates, b.Delegates, func(x, y state.Delegate) bool {
-		return maps.EqualFunc(configOf("", a, x), configOf("", b, y), sameJSON)
-	})
+	same := len(a.Delegates) == len(b.Delegates)
+	for position := 0; same && position < len(a.Delegates); position++ {
+		same = SameInput(a, b, position)
+	}
+	return same
+}
+
+// SameInput is SameChain for one delegate.
+func SameInput(a, b *state.Chain, position int) bool {
+	return maps.EqualFunc(Input("", a, a.Delegates[position]), Input("", b, b.Delegates[position]), sameJSON)
 }
 
 func sameJSON(a, b json.RawMessage) bool {
@@ -122,14 +123,32 @@ func sameJSON(a, b json.RawMessage) bool {
 	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
 }
 
-// DevicesOf lists the device IDs that reach any delegate.
-func DevicesOf(chain *state.Chain) (devices []string) {
-	for _, d := range chain.Delegates {
-		devices = append(devices, cmp.Or(keysOf(chain.Inherited).text("deviceID"), keysOf(d.Config).text("deviceID")))
+// Counterpart finds a recorded delegate in a later config. It returns the
+// recorded chain with that delegate as the later config has it.
+func Counterpart(recorded *state.Chain, position int, later *state.Chain) (renewed *state.Chain, found bool) {
+	d, earlier := recorded.Delegates[position], 0
+	for _, other := range recorded.Delegates[:position] {
+		if other.Type == d.Type {
+			earlier++
+		}
 	}
-	if len(chain.Delegates) > 0 {
-		devices = append(devices, keysOf(chain.RuntimeConfig).text("deviceID"))
+	sameType := slices.DeleteFunc(slices.Clone(later.Delegates), func(other state.Delegate) bool { return other.Type != d.Type })
+	if earlier >= len(sameType) {
+		return nil, false
 	}
-	slices.Sort(devices)
-	return slices.DeleteFunc(slices.Compact(devices), func(id string) bool { return id == "" })
+	d.Config, d.CNIVersion = sameType[earlier].Config, VersionOf(later, sameType[earlier])
+	// A DEL may lack the ADD's capability arguments, and portmap then succeeds without cleaning.
+	renewed = &state.Chain{
+		CNIVersion: recorded.CNIVersion, Delegates: slices.Clone(recorded.Delegates),
+		RuntimeConfig: overlay(recorded.RuntimeConfig, later.RuntimeConfig), Inherited: overlay(recorded.Inherited, later.Inherited),
+	}
+	renewed.Delegates[position] = d
+	return renewed, true
+}
+
+func overlay(under, over state.Object) state.Object {
+	merged := state.Object{}
+	maps.Copy(merged, under)
+	maps.Copy(merged, over)
+	return merged
 }

@@ -12,17 +12,22 @@ import (
 )
 
 const (
-	// lookInterval has the reaper notice new work within 5 s.
+	// The reaper notices an abandoned namespace within a second: it polls the mount
+	// table, and looks often while a namespace is held by something else.
+	pollInterval  = 500 * time.Millisecond
+	closeInterval = 750 * time.Millisecond
+	// lookInterval is for the rest, such as a DEL that has just failed.
 	lookInterval = 4 * time.Second
 	tidyInterval = 20 * time.Second
 	// shortestSleep lets one look serve many teardowns that end close together.
 	shortestSleep = 100 * time.Millisecond
-	maxRetries    = 2
 )
 
 // A Ledger is what a reaper works on; see ledger.Monitor.
 type Ledger interface {
-	Plan() ([]ledger.Outcome, error)
+	MountsChanged() bool
+	Plan(now time.Time) ([]ledger.Outcome, error)
+	Silence(plan ledger.Outcome)
 	Reap(plan ledger.Outcome) ledger.Outcome
 	Tidy()
 }
@@ -48,14 +53,9 @@ type Reaper struct {
 }
 
 // pacing is the part of a schedule that cannot be written to a record.
-type pacing struct{ notBefore, straySince time.Time }
-
-type job struct {
-	plan ledger.Outcome
-	due  time.Time
-	// retry is set for a teardown that has failed twice. Those have slots of
-	// their own, so that delegates that are known to hang cannot hold up new work.
-	retry bool
+type pacing struct {
+	notBefore, straySince time.Time
+	silenced              bool
 }
 
 // New returns a reaper. report gets the outcome of each job, on the goroutine of Run or Wait.
@@ -94,12 +94,18 @@ func (r *Reaper) Wait() {
 
 func (r *Reaper) sleepUntil(ctx context.Context, next time.Time) {
 	alarm := r.clock.After(max(next.Sub(r.clock.Now()), shortestSleep))
+	poll := r.clock.After(pollInterval)
 	for shortened := false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-alarm:
 			return
+		case <-poll:
+			if r.ledger.MountsChanged() {
+				return
+			}
+			poll = r.clock.After(pollInterval)
 		case outcome := <-r.finished:
 			if r.finish(outcome); !shortened {
 				shortened, alarm = true, r.clock.After(shortestSleep)
@@ -116,65 +122,70 @@ func (r *Reaper) finish(outcome ledger.Outcome) {
 
 // look starts the work that is due, and returns when to look next.
 func (r *Reaper) look() (next time.Time, idle bool) {
-	plans, err := r.ledger.Plan()
 	now := r.clock.Now()
+	plans, err := r.ledger.Plan(now)
 	next = now.Add(lookInterval)
+	wakeAt := func(moment time.Time) {
+		if moment.After(now) && moment.Before(next) {
+			next = moment
+		}
+	}
 	earlier := r.pacing
 	r.pacing, r.queue = map[state.Name]pacing{}, nil
 	for _, plan := range plans {
-		pace := earlier[plan.Name]
-		if plan.Action != ledger.Unpin {
-			pace.straySince = time.Time{}
-		} else if pace.straySince.IsZero() {
-			pace.straySince = now
-		}
+		pace := r.pace(plan, earlier[plan.Name], now)
 		r.pacing[plan.Name] = pace
+		wakeAt(plan.Until)
+		if plan.Unwatched {
+			wakeAt(now.Add(closeInterval))
+		}
 		_, running := r.running[plan.Name]
-		switch due, wanted := r.due(plan, pace, now); {
-		case running || !wanted:
-		case !due.After(now):
-			// Neither the first retry nor the one that ends the hold may wait behind the others.
-			rec := plan.Record
-			r.queue = append(r.queue, job{plan, due, rec != nil && (rec.State == state.Stuck || rec.Attempts > 1 && !rec.HoldIsOver(now))})
-		case due.Before(next):
-			next = due
+		if due, wanted := r.due(plan, pace, now); wanted && !running && !due.After(now) {
+			r.queue = append(r.queue, job{plan: plan, due: due, lane: laneOf(plan, now)})
+		} else if wanted && !running {
+			wakeAt(due)
 		}
 	}
 	slices.SortStableFunc(r.queue, func(a, b job) int { return a.due.Compare(b.due) })
-	r.dispatch()
+	if r.dispatch(); len(r.queue) > 0 {
+		wakeAt(now.Add(time.Second)) // A job may come to count as hanging, or a hold end.
+	}
 	return next, len(plans)+len(r.running) == 0 && err == nil
+}
+
+// pace brings an attachment's pacing up to date. It also silences an abandoned
+// namespace whose grace is over, which must not wait for a slot or a lock.
+func (r *Reaper) pace(plan ledger.Outcome, pace pacing, now time.Time) pacing {
+	if plan.Action != ledger.Unpin {
+		pace.straySince = time.Time{}
+	} else if pace.straySince.IsZero() {
+		pace.straySince = now
+	}
+	overdue := plan.Abandoned && !now.Before(plan.Until)
+	// An ADD that is still running may bring a link up again.
+	if overdue && (!pace.silenced || plan.Record.State == state.Adding) {
+		r.ledger.Silence(plan)
+	}
+	pace.silenced = overdue
+	return pace
 }
 
 // due returns when a plan should be carried out, if ever.
 func (r *Reaper) due(plan ledger.Outcome, pace pacing, now time.Time) (due time.Time, wanted bool) {
 	switch {
-	case plan.Action == ledger.Unpin:
-		due = pace.straySince.Add(r.strayGrace)
-	case plan.Action == ledger.Wait && !plan.NeedsLock():
-		due = plan.Until
 	case !plan.NeedsLock():
 		return due, false
+	case plan.Action == ledger.Unpin:
+		due = pace.straySince.Add(r.strayGrace)
 	case plan.Action == ledger.TearDown:
 		due = plan.Record.RetryDue(now)
+		// No back-off holds past the abandonment, which lets the teardown go further.
+		if plan.Abandoned && !plan.Record.Vacated && (plan.Until.Before(due) || plan.Record.State == state.Attached) {
+			due = plan.Until
+		}
 	}
 	if due.Before(pace.notBefore) {
 		due = pace.notBefore
 	}
 	return due, true
-}
-
-func (r *Reaper) dispatch() {
-	free := map[bool]int{false: ledger.MaxTeardowns, true: maxRetries}
-	for _, running := range r.running {
-		free[running.retry]--
-	}
-	r.queue = slices.DeleteFunc(r.queue, func(next job) bool {
-		if free[next.retry]--; free[next.retry] < 0 {
-			return false
-		}
-		r.running[next.plan.Name] = next
-		r.pacing[next.plan.Name] = pacing{notBefore: r.clock.Now().Add(time.Second)}
-		go func() { r.finished <- r.ledger.Reap(next.plan) }()
-		return true
-	})
 }

@@ -31,7 +31,7 @@ type rig struct {
 
 func now() time.Time { return time.Now().AddDate(40, 0, 0) }
 
-func (r *rig) Plan() (plans []ledger.Outcome, err error) {
+func (r *rig) Plan(time.Time) (plans []ledger.Outcome, err error) {
 	r.Lock()
 	defer r.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(r.records)) {
@@ -63,7 +63,9 @@ func (r *rig) Reap(plan ledger.Outcome) ledger.Outcome {
 	return plan
 }
 
-func (r *rig) Tidy() {}
+func (r *rig) Tidy()                  {}
+func (r *rig) MountsChanged() bool    { return false }
+func (r *rig) Silence(ledger.Outcome) {}
 
 func (r *rig) add(id string, maxHold time.Duration) *state.Record {
 	r.Lock()

@@ -46,6 +46,12 @@ var (
 	errTooMuchOutput = errors.New("printed more than the limit of 4 MiB")
 )
 
+// A timeoutError is a context.DeadlineExceeded that names the limit.
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string        { return "timed out after " + time.Duration(e).String() }
+func (e timeoutError) Is(target error) bool { return target == context.DeadlineExceeded }
+
 // Find returns the path of the plugin in the first directory of cniPath that has it.
 func Find(plugin, cniPath string) (string, error) {
 	if filepath.Base(plugin) != plugin {
@@ -78,7 +84,7 @@ type Call struct {
 // Run returns what the plugin printed. If the plugin does not return by itself,
 // Run ends its processes first. A plugin's own error is a *types.Error.
 func (c Call) Run(ctx context.Context) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, fmt.Errorf("timed out after %s", c.Timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, c.Timeout, timeoutError(c.Timeout))
 	defer cancel()
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
@@ -88,6 +94,13 @@ func (c Call) Run(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotStarted, err)
 	}
+	// The time limit must not depend on /proc, which can be slow to read.
+	kill := func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), errTooMuchOutput) {
+			kill()
+		}
+	})()
 	trace := traceOf(c.Token, cmd.Process.Pid)
 	if c.Started != nil {
 		c.Started(trace)
@@ -101,27 +114,25 @@ func (c Call) Run(ctx context.Context) ([]byte, error) {
 	select {
 	case <-exited:
 	case <-ctx.Done():
-		grace := overdue
-		if errors.Is(context.Cause(ctx), errTooMuchOutput) {
-			grace = Grace{}
-		}
-		if err := trace.End(grace); err != nil {
-			return nil, fmt.Errorf("%w, and %w", context.Cause(ctx), err)
-		}
-		_ = cmd.Process.Kill() // In case /proc hid it from us.
-		// It may have finished within its grace.
-		if <-exited; !cmd.ProcessState.Success() {
-			return nil, context.Cause(ctx)
-		}
 	}
+	interrupted := context.Cause(ctx)
+	if interrupted != nil {
+		defer time.AfterFunc(overdue.Total, kill).Stop()
+		if err := trace.End(overdue); err != nil {
+			return nil, fmt.Errorf("%w, and %w", interrupted, err)
+		}
+		<-exited
+	}
+	_, _ = c.Stderr.Write(stderr.data)
 	switch {
 	case errors.Is(context.Cause(ctx), errTooMuchOutput):
 		return nil, errTooMuchOutput
-	case !cmd.ProcessState.Success():
-		return nil, failure(cmd.ProcessState, stdout.data, stderr.data, trace)
+	case cmd.ProcessState.Success(): // Perhaps within its grace.
+		return stdout.data, nil
+	case interrupted != nil:
+		return nil, interrupted
 	}
-	_, _ = c.Stderr.Write(stderr.data)
-	return stdout.data, nil
+	return nil, failure(cmd.ProcessState, stdout.data, stderr.data, trace)
 }
 
 func (c Call) start(ctx context.Context, stdout, stderr io.Writer) (*exec.Cmd, error) {

@@ -1,6 +1,7 @@
 package delegate
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -66,7 +67,8 @@ func traceOf(token string, pid int) Trace {
 func (t Trace) End(grace Grace) error {
 	began := time.Now()
 	known := map[int]uint64{}
-	for idleSince, killing := began, false; ; time.Sleep(lookInterval) {
+	for idleSince, killed := began, (time.Time{}); ; time.Sleep(lookInterval) {
+		looked := time.Now()
 		members, err := t.members(known)
 		if err != nil {
 			return fmt.Errorf("%w, for all we can tell: %w", ErrStillRunning, err)
@@ -78,16 +80,17 @@ func (t Trace) End(grace Grace) error {
 			}
 			continue
 		}
-		if time.Since(began) > grace.Total+killWait {
+		if !killed.IsZero() && looked.Sub(killed) > killWait {
 			return fmt.Errorf("%w: PID %d survives SIGKILL", ErrStillRunning, members[0].pid)
 		}
-		if slices.ContainsFunc(members, process.working) {
+		if killed.IsZero() && slices.ContainsFunc(members, process.working) {
 			idleSince = time.Now()
 		}
-		if killing = killing || time.Since(idleSince) >= grace.Idle || time.Since(began) >= grace.Total; killing {
+		if !killed.IsZero() || time.Since(idleSince) >= grace.Idle || time.Since(began) >= grace.Total {
 			for _, member := range members {
 				_ = syscall.Kill(member.pid, syscall.SIGKILL)
 			}
+			killed = cmp.Or(killed, time.Now())
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,18 +16,18 @@ import (
 // with that container. So the pin is made in PID 1's mount namespace whenever
 // it shows up here from there.
 func Create(n *Namespace, path string) error {
-	file, err := unix.Open(path, unix.O_RDONLY|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return fmt.Errorf("create pin %s: %w", path, err)
-	}
-	_ = unix.Close(file)
-
 	bind := func() error { return unix.Mount(n.Path(), path, "", unix.MS_BIND, "") }
-	if sharedWithHost(path) && onHost(bind) == nil {
-		if Holds(path, n.ID) {
+	if sharedWithHost(path) {
+		if err := createMountPoint(path, HostMountNamespace()); err != nil {
+			return err
+		}
+		if onHost(bind) == nil && Holds(path, n.ID) {
 			return nil
 		}
 		_ = onHost(func() error { return unmount(path) })
+	}
+	if err := createMountPoint(path, CurrentView().Mount); err != nil {
+		return err
 	}
 	if err := bind(); err != nil {
 		return fmt.Errorf("mount pin %s: %w", path, err)
@@ -36,15 +35,82 @@ func Create(n *Namespace, path string) error {
 	return nil
 }
 
-// Remove releases the pin at path, if there is one.
+// createMountPoint makes the file under a pin. It says where the pin is mounted,
+// and so is read by exactly those who cannot see the mount.
+func createMountPoint(path string, mountNamespace uint64) error {
+	if fileID(path).Device == namespaceDevice() {
+		return nil // An earlier pin that could not be removed.
+	}
+	file, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return fmt.Errorf("create pin %s: %w", path, err)
+	}
+	_, _ = unix.Write(file, fmt.Appendln(nil, BootID(), CurrentView().PID, mountNamespace))
+	_ = unix.Close(file)
+	return nil
+}
+
+// Hidden answers whether the pin at path is mounted where it was made, but not here.
+func Hidden(path string) Answer {
+	if fileID(path).Device == namespaceDevice() {
+		return No
+	}
+	var boot string
+	var made View
+	note, _ := os.ReadFile(path)
+	if _, err := fmt.Sscan(string(note), &boot, &made.PID, &made.Mount); err != nil {
+		return Unknown
+	}
+	if boot != BootID() || made.Mount == CurrentView().Mount {
+		return No
+	}
+	if !SeesProcessesOf(made.PID) {
+		return Yes
+	}
+	members, _ := filepath.Glob("/proc/[0-9]*/ns/mnt")
+	for _, member := range members {
+		if fileID(member).Inode == made.Mount && len(copiesOf(path, filepath.Dir(filepath.Dir(member)))) > 0 {
+			return Yes
+		}
+	}
+	return No
+}
+
+// copiesOf lists the mounts of the pin at path in one process's table, under any name.
+func copiesOf(path, process string) (mountPoints []string) {
+	mounts, _ := namespaceMounts(process)
+	for _, mount := range mounts {
+		if filepath.Base(mount.path) == filepath.Base(path) {
+			mountPoints = append(mountPoints, mount.path)
+		}
+	}
+	return mountPoints
+}
+
+// Remove releases the pin at path, if there is one. It refuses one that is Hidden.
 func Remove(path string) error {
 	// Asked first, as a read-only file system refuses to unlink even what it lacks.
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if sharedWithHost(path) {
-		_ = onHost(func() error { return unmount(path) })
+	if Hidden(path) == Yes {
+		return fmt.Errorf("release pin %s: it is mounted in another mount namespace, and must be released there", path)
 	}
+	if sharedWithHost(path) && onHost(func() error { return release(path) }) == nil {
+		return nil
+	}
+	err := release(path)
+	if errors.Is(err, unix.EBUSY) {
+		// A copy under another name in our own table blocks the unlink.
+		for _, other := range copiesOf(path, "/proc/thread-self") {
+			_ = unmount(other)
+		}
+		err = release(path)
+	}
+	return err
+}
+
+func release(path string) error {
 	unmountErr := unmount(path)
 	// Only unlinking detaches the copies that other mount namespaces have taken.
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -70,53 +136,4 @@ func unmount(path string) error {
 			return err
 		}
 	}
-}
-
-// sharedWithHost reports whether PID 1 is in another mount namespace, yet has
-// the same directory under the same name.
-func sharedWithHost(path string) bool {
-	host := fileID("/proc/1/ns/mnt").Inode
-	if host == 0 || host == ownNamespace("mnt") {
-		return false
-	}
-	dir := fileID(filepath.Dir(path))
-	shared := false
-	_ = onHost(func() error {
-		shared = dir != FileID{} && dir == fileID(filepath.Dir(path))
-		return nil
-	})
-	return shared
-}
-
-// onHost calls do in PID 1's mount namespace, on a thread that is then discarded.
-func onHost(do func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread cannot be discarded. While we hold it, the
-			// next goroutine gets another.
-			defer runtime.UnlockOSThread()
-			done <- onHost(do)
-			return
-		}
-		err := enterHost()
-		if err == nil {
-			err = do()
-		}
-		done <- err
-	}()
-	return <-done
-}
-
-func enterHost() error {
-	host, err := os.Open("/proc/1/ns/mnt")
-	if err != nil {
-		return err
-	}
-	defer host.Close()
-	if err := unix.Unshare(unix.CLONE_FS); err != nil {
-		return err
-	}
-	return unix.Setns(int(host.Fd()), unix.CLONE_NEWNS)
 }

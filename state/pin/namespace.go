@@ -75,7 +75,7 @@ func (n *Namespace) identify() error {
 		return err
 	}
 	n.ID.Inode = stat.Ino
-	err := n.inside(func() error {
+	err := n.Do(func() error {
 		socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		if err == nil {
 			n.socket = socket
@@ -92,7 +92,8 @@ func (n *Namespace) identify() error {
 	return err
 }
 
-func (n *Namespace) inside(do func() error) error {
+// Do calls do with its thread in the namespace.
+func (n *Namespace) Do(do func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	home, err := netns.GetFromPath("/proc/thread-self/ns/net")
@@ -136,7 +137,7 @@ func (n *Namespace) LinkIndex(name string) (int, error) {
 
 // Links returns the names of the namespace's links.
 func (n *Namespace) Links() (names []string, err error) {
-	err = n.inside(func() error {
+	err = n.Do(func() error {
 		links, err := net.Interfaces()
 		for _, link := range links {
 			names = append(names, link.Name)

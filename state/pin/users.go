@@ -2,14 +2,11 @@ package pin
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
 	"strconv"
-	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -56,7 +53,8 @@ func (c *Census) take() {
 		for _, tid := range c.list("/proc/" + pid + "/task") {
 			path := "/proc/" + pid + "/task/" + tid + "/ns/net"
 			var stat unix.Stat_t
-			if c.saw(unix.Stat(path, &stat), path) {
+			// The oldest thread is the likeliest to stay.
+			if c.saw(unix.Stat(path, &stat), path) && c.witness[stat.Ino] == "" {
 				c.witness[stat.Ino] = path
 			}
 		}
@@ -78,6 +76,9 @@ func (c *Census) list(dir string) []string {
 // unless the process has just exited, which can also show as EACCES.
 func (c *Census) saw(err error, path string) bool {
 	if errors.Is(err, fs.ErrPermission) {
+		if InUserNamespace() {
+			return false // What we may not inspect cannot be in our namespaces.
+		}
 		if _, again := os.Stat(path); again != nil {
 			err = again
 		}
@@ -88,20 +89,11 @@ func (c *Census) saw(err error, path string) bool {
 	return err == nil
 }
 
-// MountedElsewhere answers whether our mount table has the namespace anywhere
-// but at pinPath, hidden mounts included.
-func MountedElsewhere(id ID, pinPath string) Answer {
-	root := fmt.Sprintf("net:[%d]", id.Inode)
-	// A pin can show under several names, which all end alike.
-	pins := "/" + filepath.Base(filepath.Dir(pinPath))
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		return m.Root != root || strings.HasSuffix(filepath.Dir(m.Mountpoint), pins), false
-	})
-	switch {
-	case err != nil:
-		return Unknown
-	case len(mounts) > 0:
-		return Yes
+// Inhabited returns, by inode, the path of one thread in each network namespace
+// that has any, and whether every process could be seen.
+func (c *Census) Inhabited() (witnesses map[uint64]string, complete bool) {
+	if !c.fresh {
+		c.take()
 	}
-	return No
+	return maps.Clone(c.witness), c.complete
 }

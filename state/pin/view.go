@@ -57,6 +57,23 @@ var CurrentView = sync.OnceValue(func() View {
 	return View{PID: ownNamespace("pid"), Mount: ownNamespace("mnt"), Net: ownNamespace("net")}
 })
 
+// The kernel gives its initial namespaces fixed inode numbers.
+const (
+	initialPIDNamespace  = 0xEFFFFFFC
+	initialUserNamespace = 0xEFFFFFFD
+)
+
+// SeesProcessesOf reports whether our /proc has every process of a PID namespace.
+func SeesProcessesOf(pidNamespace uint64) bool {
+	return CurrentView().PID == pidNamespace || CurrentView().PID == initialPIDNamespace
+}
+
+// InUserNamespace reports whether we are root only within a user namespace, as under a rootless runtime.
+var InUserNamespace = sync.OnceValue(func() bool {
+	own := ownNamespace("user")
+	return own != 0 && own != initialUserNamespace
+})
+
 // A Ref is the runtime's CNI_NETNS, with the namespace that it named at the time.
 type Ref struct {
 	Path string `json:"path"`
@@ -69,6 +86,13 @@ type Ref struct {
 // NewRef notes that path names the namespace id, as seen from here.
 func NewRef(path string, id ID) Ref {
 	return Ref{Path: path, ID: id, View: CurrentView(), Dir: fileID(filepath.Dir(path))}
+}
+
+// IsMount reports whether Path itself is a mount of the namespace, so that its
+// removal changes the mount table. A link into /proc is not.
+func (s Ref) IsMount() bool {
+	var stat unix.Stat_t
+	return unix.Lstat(s.Path, &stat) == nil && stat.Ino == s.ID.Inode && stat.Dev == namespaceDevice()
 }
 
 // StillNamed answers whether the runtime's path still names the namespace.

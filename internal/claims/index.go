@@ -1,0 +1,152 @@
+package claims
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"cni-ledger/state"
+)
+
+// An Index spares an ADD from reading every record. It has one empty file for
+// each, whose name carries the hashes of that record's claims.
+//
+// It is only a hint: a record that has no entry, as after a reboot or an
+// upgrade, is read.
+type Index struct{ Store state.Store }
+
+const hashDigits = 8
+
+func (x Index) dir() string { return filepath.Join(x.Store.RunDir, "claims") }
+
+// prefix starts an entry as it does a pin, which keeps apart ledgers that share a runDir.
+func (x Index) prefix(name state.Name) string { return filepath.Base(x.Store.PinPath(name)) + "." }
+
+func hash(parts ...string) string {
+	return fmt.Sprintf("%0*x", hashDigits, crc32.ChecksumIEEE([]byte(strings.Join(parts, "\x00"))))
+}
+
+func (s Set) hashes() (hashes []string) {
+	if s.Pod != "" {
+		hashes = append(hashes, hash("pod", s.Pod, s.Network, s.IfName))
+	}
+	for _, address := range s.Addresses {
+		hashes = append(hashes, hash("address", address.String()))
+	}
+	for _, id := range slices.Concat(s.MACs, s.Devices) {
+		hashes = append(hashes, hash("id", id))
+	}
+	return hashes
+}
+
+// allocating reports whether an ADD has yet to learn its address.
+func allocating(rec *state.Record) bool {
+	return rec.State == state.Adding && len(parseResult(rec.Result, rec.IfName).addresses) == 0
+}
+
+func exclusive(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo.Exclusive }
+
+// Entry returns the name of the entry that describes the record as it is now.
+func (x Index) Entry(rec *state.Record) string {
+	hashes := Of(rec).hashes()
+	if allocating(rec) {
+		hashes = append(hashes, hash("allocating", rec.Network))
+	}
+	if exclusive(rec) {
+		hashes = append(hashes, hash("exclusive", rec.Network))
+	}
+	return x.prefix(rec.Name()) + strings.Join(hashes, "")
+}
+
+// Publish replaces the entry old, which may be "", by entry. If that fails, as
+// it does for a very long one, the record is left with none.
+func (x Index) Publish(old, entry string) {
+	path := filepath.Join(x.dir(), entry)
+	if old != "" && syscall.Rename(filepath.Join(x.dir(), old), path) == nil {
+		return
+	}
+	if errors.Is(syscall.Mknod(path, syscall.S_IFREG|0o600, 0), fs.ErrNotExist) && os.Mkdir(x.dir(), 0o700) == nil {
+		_ = syscall.Mknod(path, syscall.S_IFREG|0o600, 0)
+	}
+	if old != "" && old != entry {
+		_ = syscall.Unlink(filepath.Join(x.dir(), old))
+	}
+}
+
+// Withdraw removes an attachment's entries. It searches only if likely is not there.
+func (x Index) Withdraw(name state.Name, likely string) {
+	if likely != "" && syscall.Unlink(filepath.Join(x.dir(), likely)) == nil {
+		return
+	}
+	for _, hashes := range x.list()[name] {
+		_ = syscall.Unlink(filepath.Join(x.dir(), x.prefix(name)+hashes))
+	}
+}
+
+// Orphans lists the names that have an entry and no record.
+func (x Index) Orphans() (orphans []state.Name) {
+	entries := x.list()
+	names, err := x.Store.Names()
+	for name := range entries {
+		if _, found := slices.BinarySearch(names, name); !found && err == nil {
+			orphans = append(orphans, name)
+		}
+	}
+	return orphans
+}
+
+func (x Index) list() map[state.Name][]string {
+	entries := map[state.Name][]string{}
+	dir, err := os.Open(x.dir())
+	if err != nil {
+		return entries
+	}
+	defer dir.Close()
+	files, _ := dir.Readdirnames(-1)
+	tag := strings.TrimSuffix(x.prefix(""), ".")
+	for _, file := range files {
+		if rest, ours := strings.CutPrefix(file, tag); ours {
+			name, hashes, _ := strings.Cut(rest, ".")
+			entries[state.Name(name)] = append(entries[state.Name(name)], hashes)
+		}
+	}
+	return entries
+}
+
+// Rivals returns the other records that share a claim with the set, and those of
+// its network that are allocating or in an exclusive DEL. The error names the
+// records that may be among them and may be live, but cannot be read.
+func (x Index) Rivals(s Set) (rivals []*state.Record, err error) {
+	wanted := append(s.hashes(), hash("allocating", s.Network), hash("exclusive", s.Network))
+	names, err := x.Store.Names()
+	entries, self := x.list(), s.Name()
+	for _, name := range names {
+		hashes, indexed := entries[name]
+		if name == self || indexed && !containsAny(strings.Join(hashes, ""), wanted) {
+			continue
+		}
+		rec, readErr := x.Store.Read(name)
+		if readErr != nil && x.Store.HasPin(name) && (indexed || name.InNetwork(s.Network)) {
+			err = errors.Join(err, readErr)
+		}
+		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && (allocating(rec) || exclusive(rec))) {
+			rivals = append(rivals, rec)
+		}
+	}
+	return rivals, err
+}
+
+func containsAny(hashes string, wanted []string) bool {
+	for ; len(hashes) >= hashDigits; hashes = hashes[hashDigits:] {
+		if slices.Contains(wanted, hashes[:hashDigits]) {
+			return true
+		}
+	}
+	return false
+}

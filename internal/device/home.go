@@ -1,0 +1,124 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"cni-ledger/state"
+)
+
+// A Device is a noted host device, and the link that it is now.
+type Device struct {
+	noted   state.HostDevice
+	link    netlink.Link
+	netlink *netlink.Handle
+}
+
+// Index returns the link's present index.
+func (d *Device) Index() int { return d.link.Attrs().Index }
+
+// Find returns the device if it is in the namespace, or nil. knownIndex is the
+// index that the attachment's link had there, or 0.
+func (n *Namespace) Find(noted state.HostDevice, knownIndex int) (found *Device, err error) {
+	err = n.netns.Do(func() error {
+		found, err = find(n.netlink, noted, knownIndex)
+		return err
+	})
+	return found, err
+}
+
+// FindOnHost returns the device if it is on the host, or nil.
+func FindOnHost(noted state.HostDevice) (*Device, error) { return find(new(netlink.Handle), noted, 0) }
+
+func find(in *netlink.Handle, noted state.HostDevice, knownIndex int) (*Device, error) {
+	links, err := dump(in.LinkList)
+	links = slices.DeleteFunc(links, func(link netlink.Link) bool {
+		attrs := link.Attrs()
+		return noted.Index == 0 || isLoopback(link) || link.Type() != noted.Kind || attrs.ParentIndex != noted.Parent ||
+			noted.Bus != "" && busAddress(attrs.Name) != noted.Bus
+	})
+	// A move keeps the index unless it is taken, and a workload can change name and MAC.
+	index := slices.IndexFunc(links, func(link netlink.Link) bool {
+		attrs := link.Attrs()
+		return attrs.Index == noted.Index || attrs.Index == knownIndex || attrs.HardwareAddr.String() == noted.MAC
+	})
+	if identified := noted.Bus != "" || noted.Kind == "veth"; index < 0 && identified && len(links) == 1 {
+		index = 0
+	}
+	if index < 0 {
+		return nil, err
+	}
+	return &Device{noted, links[index], in}, nil
+}
+
+// Rename gives the link a name.
+func (d *Device) Rename(name string) error {
+	if d.link.Attrs().Name == name {
+		return nil
+	}
+	if err := d.netlink.LinkSetDown(d.link); err != nil {
+		return err
+	}
+	return d.netlink.LinkSetName(d.link, name)
+}
+
+// RestoreLink gives the link its noted MAC and MTU.
+func (d *Device) RestoreLink() (err error) {
+	attrs := d.link.Attrs()
+	if mac, _ := net.ParseMAC(d.noted.MAC); mac != nil && attrs.HardwareAddr.String() != d.noted.MAC {
+		// Many drivers refuse a new MAC while they are up.
+		err = errors.Join(d.netlink.LinkSetDown(d.link), d.netlink.LinkSetHardwareAddr(d.link, mac))
+	}
+	if attrs.MTU != d.noted.MTU {
+		err = errors.Join(err, d.netlink.LinkSetMTU(d.link, d.noted.MTU))
+	}
+	return err
+}
+
+// Restore is RestoreLink, and also resets what a VF's PF has for it.
+func (d *Device) Restore() error { return restoreVF(d.noted.VF, d.RestoreLink) }
+
+// RestoreLinkless resets what the PF has for a VF that has no link.
+func RestoreLinkless(noted state.HostDevice) error {
+	return restoreVF(noted.VF, func() error { return nil })
+}
+
+// SendHome moves a device from the namespace to the host, and returns its name
+// there. Restore it first: once it is on the host, another pod may take it.
+func (n *Namespace) SendHome(d *Device) (name string, err error) {
+	return n.moveToHost(d.link, d.noted.Name)
+}
+
+// moveToHost moves and renames in one request, so that a kill cannot part them.
+// If the name is taken it uses the kernel's own fallback, devN.
+func (n *Namespace) moveToHost(link netlink.Link, name string) (string, error) {
+	host, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return "", err
+	}
+	defer host.Close()
+	if _, err := netlink.LinkByName(name); err == nil {
+		name = "dev%d"
+	}
+	request := nl.NewNetlinkRequest(unix.RTM_SETLINK, unix.NLM_F_ACK)
+	message := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	message.Index = int32(link.Attrs().Index)
+	request.AddData(message)
+	request.AddData(nl.NewRtAttr(unix.IFLA_NET_NS_FD, nl.Uint32Attr(uint32(host.Fd()))))
+	request.AddData(nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
+	err = n.netns.Do(func() error {
+		_, err := request.Execute(unix.NETLINK_ROUTE, 0)
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("move %s to the host: %w", link.Attrs().Name, err)
+	}
+	return name, nil
+}

@@ -1,0 +1,94 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/device"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// Without our pin, the kernel would have destroyed an abandoned namespace and
+// its links. This file does as much, short of what a later DEL needs. Nothing
+// here needs the attachment's lock, since a DEL that hangs may hold it.
+
+// inNetns calls do in the record's namespace, unless that is lost or is the host's.
+func inNetns(rec *state.Record, do func(*device.Namespace) error) error {
+	netns, err := openNetns(rec, false)
+	defer netns.Close()
+	if netns == nil || netns.IsOwn() {
+		return err
+	}
+	inside, err := device.Enter(netns)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	return do(inside)
+}
+
+// doomed reports whether an abandoned namespace has nothing but pins to hold it.
+// If another mount does, its other links are not ours to touch.
+func doomed(rec *state.Record) bool { return pin.MountedElsewhere(rec.Netns.ID, rec.Pin) == pin.No }
+
+// silence keeps an abandoned namespace from answering on the network.
+func (l *Ledger) silence(rec *state.Record) error {
+	all := doomed(rec)
+	err := inNetns(rec, func(inside *device.Namespace) error {
+		return inside.Silence(func(name string) bool { return all || name == rec.IfName })
+	})
+	if err != nil {
+		l.warn(rec.Key, "the abandoned namespace of %s may still answer: %v", rec.Key, err)
+	}
+	return err
+}
+
+// vacateIfAbandoned is for a teardown that is left unfinished.
+func (a *attachment) vacateIfAbandoned() {
+	if !a.rec.Vacated && a.ledger.observer().Netns(a.rec) == liveness.OnlyPinned {
+		a.rec.Vacated = true
+		a.ledger.vacate(a.rec)
+	}
+}
+
+// vacate frees whatever an abandoned namespace holds on the host.
+func (l *Ledger) vacate(rec *state.Record) {
+	_ = l.silence(rec)
+	err := l.sendDevicesHome(rec)
+	siblings, unread := claims.Siblings(l.store, rec)
+	// Around Multus, or beside an ADD, we cannot tell whose a link is.
+	unclear := unread != nil || slices.ContainsFunc(append(siblings, rec), func(r *state.Record) bool {
+		return netconf.RunsNetworks(&r.Chain) || r != rec && r.State == state.Adding
+	})
+	if !unclear && doomed(rec) {
+		err = errors.Join(err, inNetns(rec, func(inside *device.Namespace) error { return l.evictLinks(inside, rec, siblings) }))
+	}
+	if err != nil {
+		l.warn(rec.Key, "the abandoned namespace of %s still holds links: %v", rec.Key, err)
+	}
+}
+
+func (l *Ledger) evictLinks(inside *device.Namespace, rec *state.Record, siblings []*state.Record) (err error) {
+	siblingHas := func(index int, name string) bool {
+		return slices.ContainsFunc(siblings, func(other *state.Record) bool { return other.Link == index || other.IfName == name })
+	}
+	if rec.Link != 0 && len(claims.Of(rec).Devices) == 0 && !siblingHas(rec.Link, rec.IfName) {
+		err = inside.SwapForPlaceholder(rec.Link)
+	}
+	moved, evictErr := inside.Evict(func(index int, name string, physical bool) bool {
+		own := index == rec.Link || name == rec.IfName
+		// A device that was never noted goes as the kernel would send it, under the pod's name for it.
+		keep := siblingHas(index, name) || own && (!physical || len(rec.HostDevices) > 0)
+		rec.SentHome = rec.SentHome || own && !keep
+		return keep
+	})
+	for _, name := range moved {
+		l.logMove(rec, fmt.Sprintf("moved %s from the abandoned namespace to the host", name))
+	}
+	return errors.Join(err, evictErr)
+}
