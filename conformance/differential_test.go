@@ -73,7 +73,7 @@ func (c *comparison) eventually(problem func() string) {
 		if c.lag > allowance {
 			c.fail("worse than the plain chain: %s", found)
 		}
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(400 * time.Millisecond) // As a runtime pauses between two sandboxes.
 	}
 }
 
@@ -95,15 +95,13 @@ func (c *comparison) add(s *sandbox) bool {
 	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q", s.number, s.ID, s.slot, c.wrapped[s.network.name], failure))
 	switch {
 	case !c.ledger:
-	case strings.Contains(failure, broken.Error):
-		_ = c.call("ADD", s, s.Netns)
-	case failure != "":
+	case failure != "" && !strings.Contains(failure, broken.Error):
 		// The plain node has run into a leak of its own, and there is nothing to compare.
 		s.skipped = true
 	default:
 		c.eventually(func() string {
 			err := c.call("ADD", s, s.Netns)
-			if err == nil {
+			if err == nil || failure != "" && strings.Contains(err.Error(), broken.Error) {
 				return ""
 			}
 			c.withoutOutage(s, func() { _ = c.call("DEL", s, s.Netns) })

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -45,7 +46,7 @@ type tracedCall struct {
 
 const none = -1
 
-// tracedCalls are all the ways in which Go changes files, mounts and processes.
+// tracedCalls are all the ways in which Go changes files, mounts, links and processes.
 // Steps are found by watching these, so a new one in the product cannot be missed.
 var tracedCalls = map[uint32]tracedCall{
 	unix.SYS_OPENAT:     {"open", 1, none, false},
@@ -62,6 +63,7 @@ var tracedCalls = map[uint32]tracedCall{
 	unix.SYS_FLOCK:      {"lock", none, 0, false},
 	unix.SYS_MKDIRAT:    {"mkdir", 1, none, true},
 	unix.SYS_UNLINKAT:   {"unlink", 1, none, true},
+	unix.SYS_MKNODAT:    {"create", 1, none, true},
 	unix.SYS_LINKAT:     {"link", 3, none, true},
 	unix.SYS_SYMLINKAT:  {"symlink", 2, none, true},
 	unix.SYS_RENAMEAT:   {"rename", 1, none, true},
@@ -70,6 +72,7 @@ var tracedCalls = map[uint32]tracedCall{
 	unix.SYS_UMOUNT2:    {"unmount", 0, none, true},
 	unix.SYS_CLONE:      {"fork", none, none, true},
 	unix.SYS_GETSOCKOPT: {"getsockopt", none, none, false},
+	unix.SYS_SENDTO:     {"netlink", none, none, true},
 	unix.SYS_KILL:       {"kill", none, none, true},
 }
 
@@ -203,21 +206,29 @@ func describe(call notification, pid int) (Step, bool) {
 		if step.FD == 1 {
 			step.Path = "stdout"
 		}
+	case kind.name == "netlink":
+		message := binary.NativeEndian.Uint16(readMemory(pid, call.args[1])[4:])
+		return step, slices.Contains([]uint16{unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_SETLINK, unix.RTM_NEWADDR}, message)
 	default:
 		// Go also forks once, with no exit signal, to try out pidfds.
 		return step, kind.name != "fork" || call.args[0]&0xff == uint64(unix.SIGCHLD)
+	}
+	if kind.name == "open" && step.Path == "/proc" {
+		return Step{Call: "search /proc", PID: pid, FD: none}, true
 	}
 	return step, step.Path == "stdout" || kind.name == "sync" || strings.HasPrefix(step.Path, "/var/lib") || strings.HasPrefix(step.Path, RunDir)
 }
 
 func readString(pid int, address uint64) string {
-	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
-	if err != nil {
-		return ""
-	}
-	defer memory.Close()
-	buffer := make([]byte, 512)
-	_, _ = memory.ReadAt(buffer, int64(address))
-	text, _, _ := bytes.Cut(buffer, []byte{0})
+	text, _, _ := bytes.Cut(readMemory(pid, address), []byte{0})
 	return string(text)
+}
+
+func readMemory(pid int, address uint64) []byte {
+	buffer := make([]byte, 512)
+	if memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid)); err == nil {
+		_, _ = memory.ReadAt(buffer, int64(address))
+		_ = memory.Close()
+	}
+	return buffer
 }

@@ -136,7 +136,8 @@ func (r *Reaper) look() (next time.Time, idle bool) {
 		pace := r.pace(plan, earlier[plan.Name], now)
 		r.pacing[plan.Name] = pace
 		wakeAt(plan.Until)
-		if plan.Unwatched {
+		// Whoever keeps an abandoned attachment from its teardown will not do so for long.
+		if plan.Unwatched || plan.Abandoned && plan.Action == ledger.Keep && plan.Record.State == state.Attached {
 			wakeAt(now.Add(closeInterval))
 		}
 		_, running := r.running[plan.Name]
