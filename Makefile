@@ -14,6 +14,7 @@ CNITOOL    := bin/tools/cnitool-$(CNITOOL_VERSION)
 CONTAINERD := bin/tools/containerd-$(CONTAINERD_VERSION)
 NFPM       := bin/tools/nfpm-$(NFPM_VERSION)
 LINT       := bin/tools/golangci-lint-$(LINT_VERSION)
+VM         := bin/tools/vm-1
 
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
@@ -22,6 +23,7 @@ export VERSION
 export PLUGINS_DIR := $(CURDIR)/$(PLUGINS)
 export CNITOOL_BIN := $(CURDIR)/$(CNITOOL)/cnitool
 export CONTAINERD_DIR := $(CURDIR)/$(CONTAINERD)
+export VM_DIR := $(CURDIR)/$(VM)
 export NFPM_BIN := $(CURDIR)/$(NFPM)/nfpm
 export LEDGER_LDFLAGS := -s -w -X cni-ledger/cli.version=$(VERSION) -X cni-ledger/cli.commit=$(COMMIT)
 
@@ -29,7 +31,7 @@ MODULES := . conformance packaging/image
 CONFORMANCE := go test -C conformance -count=1
 FUZZ_TIME := -fuzztime 1m -fuzzminimizetime 2s
 
-.PHONY: build install demo test unit conformance harness matrix soak bench fuzz lint dist clean
+.PHONY: build install demo test unit conformance harness matrix soak vm bench fuzz lint dist clean
 
 build:
 	go build -ldflags '$(LEDGER_LDFLAGS)' -o bin/cni-ledger .
@@ -61,6 +63,12 @@ matrix: harness $(CONTAINERD)
 
 soak: harness
 	$(CONFORMANCE) -timeout 3h -run '^TestSoak$$' -v -lifecycles 10000 $(ARGS)
+	$(CONFORMANCE) -timeout 3h -run '^TestDifferential$$' -parallel 6 -histories 2000 $(ARGS)
+
+# SRIOV_BIN and BOND_BIN name builds of sriov-cni and bond-cni.
+vm: harness dist $(VM)
+	go test -C conformance -c -o ../bin/tools/guest ./vm/guest
+	go test -C conformance/vm -count=1 -timeout 3h -parallel 2 $(ARGS)
 
 bench: harness
 	go build -C conformance -ldflags '-s -w' -o ../bin/tools/ ./noop ./bare
@@ -99,6 +107,11 @@ CONTAINERD_TAGS := no_btrfs,no_devmapper,no_zfs
 $(CONTAINERD):
 	$(call go-install,-ldflags '-s -w' -tags $(CONTAINERD_TAGS) \
 		$(patsubst %,github.com/containerd/containerd/v2/cmd/%@$(CONTAINERD_VERSION),containerd containerd-shim-runc-v2 ctr))
+
+$(VM):
+	@scripts/need mmdebstrap mke2fs unshare
+	rm -rf $@.draft
+	conformance/vm/provision.sh '$(CURDIR)/$@.draft' && mv $@.draft $@
 
 $(NFPM):
 	$(call go-install,-ldflags '-s -w' github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION))

@@ -9,6 +9,7 @@ source=$(realpath "$(dirname "$0")/..")
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 mkdir "$stage/files"
+cp -r "$source/packaging/scripts" "$stage/scripts"
 
 binaries=()
 for arch in amd64 arm64; do

@@ -9,6 +9,9 @@ description: |
   CNI meta-plugin that rolls back a failed ADD and holds the namespace until DEL is done
   The package changes no network by itself. Run "cni-ledger install" to put
   the node's network behind the ledger.
+scripts:
+  preremove: ../scripts/preremove.sh
+  postremove: ../scripts/postremove.sh
 contents:
   - src: cni-ledger
     dst: /usr/bin/cni-ledger

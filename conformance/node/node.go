@@ -56,9 +56,29 @@ func (n *Node) Tool(variable string) string {
 	return os.Getenv(variable)
 }
 
+// GuestFlag is on the kernel command line of a virtual machine that tests may take for their node.
+const GuestFlag = "cni-ledger-test-guest"
+
+// Guest returns the virtual machine that this process runs in as a node.
+func Guest(t *testing.T) *Node {
+	line, _ := os.ReadFile("/proc/cmdline")
+	require.Contains(t, string(line), GuestFlag, "not in a guest of make vm")
+	return setUp(t)
+}
+
+// For points the node's assertions at a subtest.
+func (n *Node) For(t *testing.T) *Node {
+	n.Assertions, n.T = require.New(t), t
+	return n
+}
+
 func newNode(t *testing.T) *Node {
+	require.Equal(t, 1, os.Getppid(), "not on a node of its own")
+	return setUp(t)
+}
+
+func setUp(t *testing.T) *Node {
 	n := &Node{Assertions: require.New(t), T: t}
-	n.Equal(1, os.Getppid(), "not on a node of its own")
 	n.Plugins = n.Tool("PLUGINS_DIR")
 	for _, dir := range []string{BinDir, ConfDir, "/run/netns"} {
 		n.NoError(os.MkdirAll(dir, 0o755))
