@@ -205,6 +205,57 @@ func TestDeviceWhoseNameIsTaken(t *testing.T) {
 	})
 }
 
+func TestSuccessorGetsTheDeviceOfAHangingRetry(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		plugDevice(n)
+		config, old := entry(keys{"reaper": false, "timeout": "1h"}, hostDevice("vf0")), n.Pod("old")
+		n.OK(n.Call("ADD", config, old))
+		n.Inject("host-device", "DEL", broken)
+		n.Fails(n.Call("DEL", config, old))
+		hangingRetry(n, "host-device")
+		n.OK(n.Call("ADD", config, n.Pod("heir")))
+	})
+}
+
+func TestDeviceThatIsBackInThePodForAnotherNetwork(t *testing.T) {
+	each(t, map[string]string{"another ifname": "net1", "the same": "eth0"}, func(n *Node, ifname string) {
+		plugDevice(n)
+		config, pod := entry(noReaper, hostDevice("vf0")), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Inject("host-device", "DEL", broken)
+		n.Fails(n.Call("DEL", config, pod))
+		n.OK(n.Call("ADD", with(config, keys{"name": "other"}), pod.On(ifname)))
+		n.Heal()
+		n.Contains(n.OK(n.CLI("gc")).Stdout, "torn down")
+		n.NotEmpty(pod.On(ifname).Address())
+	})
+}
+
+func TestDeviceThatIsHomeIsLeftToTheHost(t *testing.T) {
+	each(t, map[string]string{"a later plugin is owed": "noop-a", "its own is": "host-device"}, func(n *Node, culprit string) {
+		plugDevice(n)
+		n.Inject(culprit, "ADD", broken)
+		n.Inject(culprit, "DEL", broken)
+		n.Fails(n.Call("ADD", entry(noReaper, hostDevice("vf0"), noopA), n.Pod("web")))
+		home(n)
+		n.Sh("ip link set vf0 name storage mtu 9000")
+		n.Heal()
+		n.OK(n.CLI("gc"))
+		n.Contains(n.Sh("ip link show storage"), "mtu 9000")
+	})
+}
+
+func TestOwnerKeepsItsNetnsWhenTheWorkloadUnbindsTheDevice(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		plugDevice(n)
+		config, pod := entry(noReaper, likeSriov(n)), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("nsenter --net=%s ip link delete eth0", pod.Netns)
+		n.OK(n.Call("DEL", config, pod))
+		n.Equal(pod.Inode(), only(n.TakeCalls(), "noop-b", "DEL")[0].NetnsInode)
+	})
+}
+
 // TestEveryCrashPointWithADevice kills each operation in which the ledger itself moves a device.
 func TestEveryCrashPointWithADevice(t *testing.T) {
 	failingDel := func(n *Node, config string, pod Pod) {

@@ -274,13 +274,15 @@ func TestLateDelAndAddDoNotInterleave(t *testing.T) {
 		"the ADD waits":                     {[]string{forgetful, firewall}, "firewall", true},
 		"the DEL hangs":                     {[]string{forgetful, firewall}, "firewall", false},
 		"the ADD waits for a single plugin": {[]string{noopB}, "noop-b", true},
+		"the plugin is vouched for":         {[]string{with(noopB, keys{"ledger": keys{"lateDel": "safe"}})}, "noop-b", true},
+		"the plugin follows the owner":      {[]string{with(bridge, keys{"ipam": nil, "isGateway": nil}), noopB}, "noop-b", true},
 		"a single plugin's DEL hangs":       {[]string{noopB}, "noop-b", false},
 	}, func(n *Node, c overlap) {
 		n.Inject("noop-b", "ADD", Fault{Script: `touch /run/rule; echo '{"cniVersion":"1.1.0","ips":[{"address":"10.88.0.2/24"}]}'`})
 		config := entry(noReaper, c.chain...)
 		n.OK(n.Call("ADD", config, n.Pod("old")))
 		n.Reboot(false)
-		n.NoError(os.RemoveAll("/run/networks"))
+		n.Sh("rm -rf /run/networks /run/rule")
 
 		reached, open := make(chan int, 8), make(chan struct{})
 		n.On(c.held, "DEL", func(call fault.Call) (f Fault) {
@@ -355,4 +357,62 @@ func TestRecordThatIsNotIndexedIsFoundByItsClaims(t *testing.T) {
 		n.OK(n.Call("ADD", config, n.Pod("heir")))
 		n.Equal("heir\n", n.CLI("list", "-q").Stdout)
 	})
+}
+
+func TestRollbackSparesALivePodsAddress(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, live := entry(noReaper, staticBridge, firewall, noopA), n.Pod("live")
+		n.OK(n.Call("ADD", config, live))
+		n.Inject("noop-a", "ADD", broken)
+		n.Fails(n.Call("ADD", config, n.Pod("second")), "was rolled back")
+		accepted(n, live)
+	})
+}
+
+func TestDelWithoutANetnsGetsNoPinBesideANamesake(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		namesAfterPod(n)
+		config, old, heir := entry(noReaper, noopA), named(n.Pod("old"), "db"), named(n.Pod("heir"), "db")
+		n.OK(n.Call("ADD", config, old))
+		old.Remove()
+		n.Inject("noop-a", "DEL", broken)
+		n.OK(n.Call("ADD", config, heir))
+		n.Inject("noop-a", "DEL", Fault{Script: `[ -z "$CNI_NETNS" ] || ip link delete veth-db`})
+		n.OK(n.Call("DEL", config, old.At("")))
+		n.Len(node.Records(), 1)
+		n.Sh("nsenter --net=%s ip link show eth0", heir.Netns)
+	})
+}
+
+func TestKilledAddSparesAnUnwrappedNetworksLink(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod, gate := n.Pod("web"), n.Hold("bridge", "ADD")
+		add := n.Begin("ADD", entry(noReaper, bridge), pod)
+		gate.Reached()
+		add.Kill()
+		n.Write(podsFile, conflist("1.1.0", "other", bridge))
+		n.OK(n.Exec(n.CNITool("add", "other", pod)))
+		n.Contains(n.OK(n.Exec(gcNow())).Stdout, "torn down")
+		n.Reach(pod, pod.Address()+":80")
+	})
+}
+
+func TestHangingLateDelDoesNotKeepItsIfName(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := with(entry(goesOn, bridge, noopA), keys{"timeout": "1h"}), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Inject("noop-a", "DEL", broken)
+		n.Fails(n.Call("DEL", config, pod))
+		hangingRetry(n, "noop-a")
+		n.OK(n.Call("ADD", entry(keys{"name": "other", "reaper": false}, bridge), pod))
+		n.Alive(pod)
+	})
+}
+
+// hangingRetry starts a gc, and returns once it hangs in the plugin's DEL.
+func hangingRetry(n *Node, plugin string) {
+	hanging := make(chan struct{}, 64)
+	n.On(plugin, "DEL", func(fault.Call) Fault { hanging <- struct{}{}; return hangs })
+	n.Start(gcNow())
+	node.Receive(n, hanging)
 }

@@ -256,3 +256,38 @@ func TestFailedSandboxesNeverPushOutARealPod(t *testing.T) {
 		n.LessOrEqual(len(node.Pins()), 257)
 	})
 }
+
+func TestOldEndpointThatHangsDoesNotHoldUpDel(t *testing.T) {
+	options := keys{"reaper": false, "timeout": "1h"}
+	each(t, map[string]string{
+		"the delegate is gone": entry(options, bridge), "it has another": entry(options, bridge, with(noopA, keys{"server": "new"})),
+	}, func(n *Node, later string) {
+		pod := n.Pod("web")
+		n.OK(n.Call("ADD", entry(options, bridge, with(noopA, keys{"server": "old"})), pod))
+		n.On("noop-a", "DEL", func(call fault.Call) Fault {
+			return map[bool]Fault{true: hangs}[strings.Contains(string(call.Stdin), `"old"`)]
+		})
+		n.OK(n.Call("DEL", later, pod))
+		n.Empty(node.Leases())
+	})
+}
+
+func TestAddAfterADelWithoutUs(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		n.OK(network(n, ledger(noReaper, bridge, noopA))("add", pod))
+		n.OK(network(n, bridge, noopA)("del", pod))
+		n.Inject("noop-a", "DEL", broken)
+		n.OK(network(n, ledger(noReaper, masqBridge, noopA))("add", pod))
+		n.Reach(pod, pod.Address()+":80")
+	})
+}
+
+func TestOwnerOfAPodWhoseAddWeDidNotSee(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		n.OK(plain(n, "ADD", "pods", bridge, pod))
+		n.Inject("noop-a", "DEL", Fault{Script: `[ -z "$CNI_NETNS" ]`})
+		n.Fails(n.Call("DEL", entry(noReaper, noopA, bridge), pod), "noop-a")
+	})
+}

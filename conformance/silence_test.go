@@ -76,6 +76,7 @@ func TestSilencedPodKeepsWhatItsDelReads(t *testing.T) {
 			n.Inject("bridge", "DEL", broken)
 			n.Fails(n.Exec(gcNow()))
 			n.NotContains(n.Sh("ip link"), "veth")
+			n.NotContains(events(n), "warning")
 			n.Heal()
 		}
 		n.OK(n.Exec(gcNow()))
@@ -99,18 +100,26 @@ func TestNamespaceThatAnotherMountHoldsKeepsItsOtherLinks(t *testing.T) {
 }
 
 func TestNewestAttachmentGoesFirst(t *testing.T) {
-	each(t, map[string]bool{"the reaper": true, "gc": false}, func(n *Node, reaper bool) {
-		pod := n.Pod("web")
-		for i := range 4 {
-			n.OK(n.Call("ADD", entry(keys{"name": fmt.Sprint("net", i), "reaper": reaper, "orphanGrace": "1s"}, noopA), pod.On(fmt.Sprint("net", i))))
+	each(t, map[string]string{"the reaper": "reaper", "gc": "gc", "a successor": "ADD"}, func(n *Node, by string) {
+		config := func(i int) string {
+			return entry(keys{"name": fmt.Sprint("net", i), "reaper": by == "reaper", "orphanGrace": "1s"}, noopA)
 		}
-		n.TakeCalls()
-		if pod.Remove(); !reaper {
+		pod := named(n.Pod("web"), "web")
+		for i := range 4 {
+			n.OK(n.Call("ADD", config(i), pod.On(fmt.Sprint("net", i))))
+		}
+		pod.Remove()
+		if by == "ADD" {
+			heir := named(n.Pod("heir"), "web").On("net0")
+			n.OK(n.Call("ADD", config(0), heir))
+			heir.Remove()
+		}
+		if by != "reaper" {
 			n.OK(n.Exec(gcNow()))
 		}
 		n.AwaitClean()
 		var order []string
-		for _, call := range n.TakeCalls() {
+		for _, call := range only(n.TakeCalls(), "noop-a", "DEL")[:4] {
 			order = append(order, call.IfName)
 		}
 		n.Equal("net3 net2 net1 net0", strings.Join(order, " "))
@@ -124,6 +133,7 @@ func TestHangingNetworkHoldsUpNoOther(t *testing.T) {
 		n.On("noop-a", "DEL", func(fault.Call) Fault { hanging <- struct{}{}; return hangs })
 		pod := n.Pod("web")
 		n.OK(n.Call("ADD", with(entry(options, bridge), keys{"name": "other"}), pod))
+		n.OK(n.Call("ADD", entry(options, noopA), pod.On("net1")))
 		for _, dead := range pods(n, "dead", 16) {
 			n.OK(n.Call("ADD", entry(options, noopA), dead))
 			dead.Remove()
@@ -149,5 +159,18 @@ func TestMaxHoldEndsByTheClock(t *testing.T) {
 		n.Len(n.List("--state", "stuck"), 10)
 		n.Empty(node.Leases())
 		n.Empty(node.Rules())
+	})
+}
+
+func TestFailedTeardownFreesTheLinksOfOtherNetworks(t *testing.T) {
+	each(t, map[string]string{"beside us": "noop-a", "within Multus": "multus"}, func(n *Node, plugin string) {
+		n.Shim("multus")
+		pod := n.Pod("web")
+		n.OK(n.Call("ADD", entry(noReaper, `{"type":"`+plugin+`"}`), pod))
+		n.Sh("ip link add held type veth peer name net1 netns web")
+		pod.Remove()
+		n.Inject(plugin, "DEL", broken)
+		n.Fails(n.Exec(gcNow()))
+		n.NotContains(n.Sh("ip link"), "held")
 	})
 }

@@ -108,6 +108,8 @@ type Progress struct {
 	CallInfo CallInfo `json:"callInfo,omitzero"`
 	// Owner is the delegate after whose ADD the ifname appeared, or else the first.
 	Owner int `json:"owner,omitempty"`
+	// OwnerSeen is set if an ADD looked for the Owner. Otherwise that is a guess.
+	OwnerSeen bool `json:"ownerSeen,omitempty"`
 	// NeverUp is set if no ADD is known to have reached its caller.
 	NeverUp bool `json:"neverUp,omitempty"`
 	// LinkLeft is set once a teardown has missed the link that the ADD left.
@@ -144,6 +146,8 @@ type Step struct {
 	DelTook        time.Duration `json:"delTook,omitempty"`
 	DelFailures    int           `json:"delFailures,omitempty"`
 	Error          string        `json:"error,omitempty"`
+	// GotAddress is set if its ADD had an address in prevResult.
+	GotAddress bool `json:"gotAddress,omitempty"`
 	// Waiting says why its late DEL is held back.
 	Waiting string `json:"waiting,omitempty"`
 	// Removed is set if the runtime's config no longer has the delegate.

@@ -22,7 +22,9 @@ const (
 )
 
 // BeginAdd notes that a delegate's ADD is about to start, so it is owed a DEL.
-func (r *Record) BeginAdd(position int) { r.Steps[position].Stage = Started }
+func (r *Record) BeginAdd(position int, gotAddress bool) {
+	r.Steps[position].Stage, r.Steps[position].GotAddress = Started, gotAddress
+}
 
 // EndAdd notes how a delegate's ADD went. ran is false if its process never existed.
 func (r *Record) EndAdd(position int, result json.RawMessage, took time.Duration, ran bool, failure error) {
@@ -40,8 +42,12 @@ func (r *Record) NoteLink(position, index int) {
 	if r.Link == 0 && index != 0 {
 		r.Owner = position
 	}
-	r.Link = index
+	r.Link, r.OwnerSeen = index, true
 }
+
+// LoseLink records that the attachment's link has left its namespace. One that
+// has the ifname from now on is someone else's, even with the same index.
+func (r *Record) LoseLink() { r.Link, r.LinkChecked, r.LinkLeft = 0, true, true }
 
 // Commit marks the ADD as complete.
 func (r *Record) Commit() { r.State = Attached }

@@ -31,10 +31,11 @@ var errDamagedEntry = errors.New("damaged cache entry")
 // An entry is an attachment in a runtime's cache.
 type entry struct {
 	Set
-	result  result
-	netns   string
-	wrapped bool
-	written time.Time
+	result result
+	netns  string
+	// wrapped: its config has the ledger. runsNetworks: it is Multus's, around other entries.
+	wrapped, runsNetworks bool
+	written               time.Time
 }
 
 func entryName(key state.Key) string { return key.Network + "-" + key.ContainerID + "-" + key.IfName }
@@ -78,6 +79,7 @@ func readEntry(path string) (*entry, error) {
 	}
 	e := &entry{result: parseResult(cached.Result, cached.IfName), written: info.ModTime()}
 	intent.Chain, e.wrapped = netconf.Flatten(cached.Config)
+	e.runsNetworks = netconf.RunsNetworks(&intent.Chain)
 	intent.Chain.RuntimeConfig = cached.CapabilityArgs
 	// containerd 1.6 stores no netns.
 	e.Set, e.netns = newSet(&intent, e.result), cmp.Or(cached.Netns, e.result.sandbox)

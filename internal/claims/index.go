@@ -45,8 +45,8 @@ func (s Set) hashes() (hashes []string) {
 	return hashes
 }
 
-// allocating reports whether an ADD has yet to learn its address.
-func allocating(rec *state.Record) bool {
+// Allocating reports whether an ADD has yet to learn its address.
+func Allocating(rec *state.Record) bool {
 	return rec.State == state.Adding && len(parseResult(rec.Result, rec.IfName).addresses) == 0
 }
 
@@ -55,7 +55,7 @@ func exclusive(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo.
 // Entry returns the name of the entry that describes the record as it is now.
 func (x Index) Entry(rec *state.Record) string {
 	hashes := Of(rec).hashes()
-	if allocating(rec) {
+	if Allocating(rec) {
 		hashes = append(hashes, hash("allocating", rec.Network))
 	}
 	if exclusive(rec) {
@@ -135,7 +135,7 @@ func (x Index) Rivals(s Set) (rivals []*state.Record, err error) {
 		if readErr != nil && x.Store.HasPin(name) && (indexed || name.InNetwork(s.Network)) {
 			err = errors.Join(err, readErr)
 		}
-		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && (allocating(rec) || exclusive(rec))) {
+		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && (Allocating(rec) || exclusive(rec))) {
 			rivals = append(rivals, rec)
 		}
 	}

@@ -42,3 +42,21 @@ func Link(store state.Store, rec *state.Record, index int) Holder {
 	}
 	return Nobody
 }
+
+// CachedLink is Link for a network that does not pass through the ledger.
+func CachedLink(rec *state.Record) Holder {
+	entries, err := otherEntries(rec.Key)
+	for _, e := range entries {
+		if e.IfName != rec.IfName || e.runsNetworks || netconf.RunsNetworks(&rec.Chain) {
+			continue
+		}
+		id, readErr := e.liveIn()
+		if err = errors.Join(err, readErr); id == rec.Netns.ID {
+			return LivePod
+		}
+	}
+	if err != nil {
+		return Unknown
+	}
+	return Nobody
+}

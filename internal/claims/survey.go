@@ -108,7 +108,7 @@ func (s *surveyor) askLedger(observer liveness.Observer) {
 		if !adding && (other.State != state.Attached || !observer.Judge(other).MayLive()) || isOwn(s.rec, other.Netns.ID) && nested(s.rec, other) {
 			continue
 		}
-		s.Allocating = s.Allocating || other.Network == s.rec.Network && allocating(other)
+		s.Allocating = s.Allocating || other.Network == s.rec.Network && Allocating(other)
 		s.note(Of(other), other.Netns.ID)
 	}
 }

@@ -58,7 +58,7 @@ func find(in *netlink.Handle, noted state.HostDevice, knownIndex int) (*Device, 
 	return &Device{noted, links[index], in}, nil
 }
 
-// Rename gives the link a name.
+// Rename gives the link a name, and leaves it up or down as it was.
 func (d *Device) Rename(name string) error {
 	if d.link.Attrs().Name == name {
 		return nil
@@ -66,7 +66,11 @@ func (d *Device) Rename(name string) error {
 	if err := d.netlink.LinkSetDown(d.link); err != nil {
 		return err
 	}
-	return d.netlink.LinkSetName(d.link, name)
+	err := d.netlink.LinkSetName(d.link, name)
+	if d.link.Attrs().RawFlags&unix.IFF_UP != 0 {
+		err = errors.Join(err, d.netlink.LinkSetUp(d.link))
+	}
+	return err
 }
 
 // RestoreLink gives the link its noted MAC and MTU.

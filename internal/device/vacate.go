@@ -10,16 +10,10 @@ import (
 
 const placeholderAlias = "cni-ledger placeholder"
 
-// SwapForPlaceholder deletes a virtual link, which frees what it holds on the
+// swapForPlaceholder deletes a virtual link, which frees what it holds on the
 // host: its peer's name and routes, its VLAN ID, its address on a master. A link
 // that leads nowhere takes its index, name, MAC and addresses, for a later DEL to read.
-func (n *Namespace) SwapForPlaceholder(index int) error {
-	link, err := n.netlink.LinkByIndex(index)
-	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone || err == nil && (isPhysical(link) || link.Attrs().Alias == placeholderAlias) {
-		return nil
-	} else if err != nil {
-		return err
-	}
+func (n *Namespace) swapForPlaceholder(link netlink.Link) error {
 	addresses, err := dump(func() ([]netlink.Addr, error) { return n.netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err == nil {
 		err = n.netlink.LinkDel(link)
@@ -29,7 +23,7 @@ func (n *Namespace) SwapForPlaceholder(index int) error {
 	}
 	// A bridge, as it has no peer whose index a plugin could look up on the host.
 	attrs := netlink.NewLinkAttrs()
-	attrs.Index, attrs.Name, attrs.HardwareAddr = index, link.Attrs().Name, link.Attrs().HardwareAddr
+	attrs.Index, attrs.Name, attrs.HardwareAddr = link.Attrs().Index, link.Attrs().Name, link.Attrs().HardwareAddr
 	placeholder := &netlink.Bridge{LinkAttrs: attrs}
 	if err := n.netlink.LinkAdd(placeholder); err != nil {
 		return fmt.Errorf("add a placeholder for %s: %w", attrs.Name, err)
@@ -43,15 +37,15 @@ func (n *Namespace) SwapForPlaceholder(index int) error {
 func isPhysical(link netlink.Link) bool { return link.Type() == "device" || link.Type() == "ipoib" }
 
 // Evict does to each link that keep rejects what the end of the namespace
-// would: a virtual one is deleted, and a physical one goes to the host as it is.
+// would: a virtual one gives way to a placeholder, and a physical one goes to the host as it is.
 func (n *Namespace) Evict(keep func(index int, name string, physical bool) bool) (moved []string, err error) {
 	links, err := dump(n.netlink.LinkList)
 	for _, link := range links {
 		switch attrs := link.Attrs(); {
-		case isLoopback(link) || keep(attrs.Index, attrs.Name, isPhysical(link)):
+		case isLoopback(link) || attrs.Alias == placeholderAlias || keep(attrs.Index, attrs.Name, isPhysical(link)):
 		case !isPhysical(link):
 			// The kernel's fallback tunnels cannot be deleted, and need not be.
-			if failure := ignoreGone(n.netlink.LinkDel(link)); !errors.Is(failure, unix.EOPNOTSUPP) {
+			if failure := n.swapForPlaceholder(link); !errors.Is(failure, unix.EOPNOTSUPP) && !errors.Is(failure, unix.EEXIST) && !errors.Is(failure, unix.EBUSY) {
 				err = errors.Join(err, failure)
 			}
 		default:

@@ -54,18 +54,18 @@ func vfOf(pf netlink.Link, info netlink.VfInfo) *state.VF {
 }
 
 // restoreVF sets only what differs, since drivers reject what they do not
-// support. It calls between while the VF is still trusted to change its own MAC.
-func restoreVF(want *state.VF, between func() error) error {
+// support. It calls restoreLink once the PF has its noted MAC for the VF.
+func restoreVF(want *state.VF, restoreLink func() error) error {
 	if want == nil {
-		return between()
+		return restoreLink()
 	}
 	pf, err := netlink.LinkByIndex(want.PF)
 	if err != nil {
-		return errors.Join(fmt.Errorf("find the PF: %w", err), between())
+		return errors.Join(fmt.Errorf("find the PF: %w", err), restoreLink())
 	}
 	index := slices.IndexFunc(pf.Attrs().Vfs, func(info netlink.VfInfo) bool { return info.ID == want.Number })
 	if index < 0 {
-		return errors.Join(fmt.Errorf("%s has no VF %d", pf.Attrs().Name, want.Number), between())
+		return errors.Join(fmt.Errorf("%s has no VF %d", pf.Attrs().Name, want.Number), restoreLink())
 	}
 	now, vf := vfOf(pf, pf.Attrs().Vfs[index]), want.Number
 	mac, _ := net.ParseMAC(want.MAC)
@@ -75,7 +75,7 @@ func restoreVF(want *state.VF, between func() error) error {
 	}{
 		{now.VLAN != want.VLAN || now.QoS != want.QoS, func() error { return netlink.LinkSetVfVlanQos(pf, vf, want.VLAN, want.QoS) }},
 		{now.MAC != want.MAC, func() error { return netlink.LinkSetVfHardwareAddr(pf, vf, mac) }},
-		{true, between},
+		{true, func() error { return whileTrusted(pf, now, restoreLink) }},
 		{now.SpoofCheck != want.SpoofCheck, func() error { return netlink.LinkSetVfSpoofchk(pf, vf, want.SpoofCheck) }},
 		{now.Trust != want.Trust, func() error { return netlink.LinkSetVfTrust(pf, vf, want.Trust) }},
 		{now.LinkState != want.LinkState, func() error { return netlink.LinkSetVfState(pf, vf, want.LinkState) }},
@@ -88,4 +88,15 @@ func restoreVF(want *state.VF, between func() error) error {
 		}
 	}
 	return err
+}
+
+// whileTrusted repeats a change that an untrusted VF was refused. A PF that has
+// set a VF's MAC lets the VF change it only if trusted, and a VF that is down
+// does not hear of the PF's change.
+func whileTrusted(pf netlink.Link, vf *state.VF, change func() error) error {
+	err := change()
+	if err == nil || vf.Trust || netlink.LinkSetVfTrust(pf, vf.Number, true) != nil {
+		return err
+	}
+	return errors.Join(change(), netlink.LinkSetVfTrust(pf, vf.Number, false))
 }

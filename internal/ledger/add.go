@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/plugin/delegate"
@@ -69,7 +70,7 @@ func (a *attachment) addDelegate(ctx context.Context, position int, path string,
 		c.extra = state.Object{"prevResult": previous}
 	}
 
-	a.rec.BeginAdd(position)
+	a.rec.BeginAdd(position, !claims.Allocating(a.rec))
 	began := time.Now()
 	var result json.RawMessage
 	if err = a.beginCall(state.CallInfo{}); err == nil {

@@ -117,8 +117,7 @@ func (r *Request) refuse(a *attachment, reason error) error {
 // reserveIfName refuses an ifname that is taken: plugins delete whatever link
 // has the name, so a rollback would delete another network's.
 func (r *Request) reserveIfName(ctx context.Context, entry *admission) error {
-	a := entry.attachment
-	if err := a.lockLink(ctx, entry.rec, a.ledger.lockWait); errors.Is(err, lock.ErrBusy) {
+	if err := entry.predecessors.lockLink(ctx, entry.attachment, entry.rec); errors.Is(err, lock.ErrBusy) {
 		return cnierr.TryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.Key.IfName, errOccupied, err))
 	} else if err != nil {
 		return cnierr.IO(fmt.Errorf("runDir: %w", err))

@@ -75,7 +75,7 @@ func (r *Request) delFromRecord(ctx context.Context, a *attachment) error {
 		a.tryStore()
 	}
 
-	why := &reason{occasion: runtimeDel, cause: "the runtime sent DEL", callerChain: &r.Config.Chain}
+	why := &reason{occasion: runtimeDel, cause: "the runtime sent DEL", callerChain: &r.Config.Chain, withoutNetns: !pin.Holds(path, rec.Netns.ID)}
 	if !ours {
 		why = &reason{occasion: unasked, cause: "the runtime sent DEL for another namespace"}
 	}

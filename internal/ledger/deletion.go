@@ -62,8 +62,13 @@ func (d *deletion) try(ctx context.Context, paths []string) (first error) {
 		if first != nil && !pin.Holds(path, rec.Netns.ID) {
 			continue
 		}
-		for _, chain := range chains {
-			err := d.sendDel(ctx, call{netns: path, chain: chain})
+		for i, chain := range chains {
+			limited, cancel := ctx, func() {}
+			if i+1 < len(chains) {
+				limited, cancel = within(ctx, settleLimit, "the caller has another config")
+			}
+			err := d.sendDel(limited, call{netns: path, chain: chain})
+			cancel()
 			if !d.mayRetry(ctx, err) {
 				return err
 			}

@@ -24,12 +24,14 @@ type question struct {
 	late bool
 	// safe: the delegate goes by container ID, CNI_NETNS and prevResult alone.
 	safe bool
-	// exclusive: it is late, not safe, and may be the delegate that gets the address.
+	// exclusive: it is late, and the delegate's ADD runs before a new pod's address is known.
 	exclusive bool
 	// bypassed: the link left the pin before any DEL came to us.
 	bypassed bool
-	// detached: our link no longer holds the addresses, so another pod may.
-	detached bool
+	// extraNetns: the runtime's DEL has no namespace, so the pin is more than the plain chain would give.
+	extraNetns bool
+	// extraAddresses: prevResult has addresses that our link does not hold, or that the plain chain would not give.
+	extraAddresses bool
 	// deviceLeft: this is the owner, and its device is not in the pin.
 	// deviceGone: nor may it be touched, as it is in another namespace or we have handed it back.
 	deviceLeft, deviceGone bool
@@ -47,6 +49,7 @@ type ruling struct {
 // back, but even that is not given what has passed to a live pod.
 func (q question) rule(s claims.Survey) ruling {
 	r := ruling{omit: s.Addresses, withholdNetns: q.deviceGone || q.deviceLeft && s.DeviceTaken}
+	r.withholdNetns = r.withholdNetns || q.extraNetns && !q.safe && s.Successor != ""
 	switch {
 	case !q.late:
 	case s.KeyTaken:
@@ -65,20 +68,24 @@ func (q question) rule(s claims.Survey) ruling {
 
 func (d *deletion) question() question {
 	t, rec := d.teardown, d.teardown.rec
-	q := question{late: d.late, safe: netconf.SafeLateDel(rec.Chain.Delegates[d.position]), bypassed: rec.Bypassed}
-	// Later delegates run after their ADD has published the address.
-	q.exclusive = q.late && !q.safe && d.position <= rec.Owner && len(claims.Of(rec).Addresses) > 0
-	q.detached = t.target.own == nil || rec.LinkLeft
+	plugin := rec.Chain.Delegates[d.position]
+	known, addressed := netconf.KnownSafe(plugin), len(claims.Of(rec).Addresses) > 0
+	q := question{
+		late: d.late, safe: known || plugin.SafeLateDel, bypassed: rec.Bypassed, extraNetns: t.why.withoutNetns && t.target.own != nil,
+		// No plugin in the table both gets an address and removes things by it.
+		exclusive:      d.late && addressed && !known && !rec.Steps[d.position].GotAddress,
+		extraAddresses: addressed && (t.target.own == nil || rec.LinkLeft || !rec.CameUp()),
+	}
 	if d.position == rec.Owner {
-		q.deviceLeft, q.deviceGone = t.target.deviceWhereabouts(d.late)
+		q.deviceLeft, q.deviceGone = t.target.deviceWhereabouts(d.late || q.extraNetns)
 	}
 	return q
 }
 
 // survey spares an ordinary DEL the look at the node.
 func (d *deletion) survey(q question) claims.Survey {
-	if !q.late && !q.deviceLeft && (!q.detached || d.teardown.rec.Result == nil) {
-		return claims.Survey{}
+	if q.late || q.deviceLeft || q.extraAddresses || q.extraNetns && !q.safe {
+		return claims.Take(d.teardown.attachment.ledger.observer(), d.teardown.rec)
 	}
-	return claims.Take(d.teardown.attachment.ledger.observer(), d.teardown.rec)
+	return claims.Survey{}
 }

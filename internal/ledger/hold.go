@@ -31,7 +31,7 @@ func (a *attachment) postpone(failure error, now time.Time) {
 	wasStuck := rec.State == state.Stuck
 	rec.Postpone(failure, now)
 	if rec.State == state.Stuck && rec.Call == nil {
-		a.sendDevicesHomeOrWarn()
+		a.ledger.sendDevicesHomeOrWarn(a.rec)
 		a.trySave()
 		_ = a.unpin() // The next attempt tries again.
 	} else {
@@ -44,12 +44,6 @@ func (a *attachment) postpone(failure error, now time.Time) {
 	}
 	if becameStuck || !rec.CameUp() && rec.Attempts == 1 {
 		a.ledger.boundKept(rec.CameUp())
-	}
-}
-
-func (a *attachment) sendDevicesHomeOrWarn() {
-	if err := a.ledger.sendDevicesHome(a.rec); err != nil {
-		a.ledger.warn(a.rec.Key, "the device of %s goes with its namespace: %v", a.rec.Key, err)
 	}
 }
 
@@ -91,7 +85,7 @@ func (l *Ledger) dropKept(name state.Name) bool {
 // drop removes an attachment that still owes a DEL, and logs what may have leaked.
 func (a *attachment) drop(reason string) error {
 	rec := a.rec
-	a.sendDevicesHomeOrWarn()
+	a.ledger.sendDevicesHomeOrWarn(a.rec)
 	if err := a.remove(state.Finished); err != nil {
 		return err
 	}
@@ -107,7 +101,7 @@ func (a *attachment) drop(reason string) error {
 // tombstone, which would swallow the DEL of whoever has the key now.
 func (a *attachment) disown(reason string) error {
 	if len(a.rec.HostDevices) > 0 && a.ledger.observer().Netns(a.rec) == liveness.OnlyPinned {
-		a.sendDevicesHomeOrWarn()
+		a.ledger.sendDevicesHomeOrWarn(a.rec)
 	}
 	event := state.Event{Time: time.Now(), Op: "disown", Key: a.rec.Key, Note: reason}
 	err := a.remove(state.NoTombstone)

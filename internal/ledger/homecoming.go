@@ -1,9 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"cni-ledger/internal/claims"
@@ -14,7 +14,7 @@ import (
 // eachDeviceInside calls do for each noted device that is still in the record's namespace.
 func eachDeviceInside(rec *state.Record, do func(*device.Namespace, *device.Device, state.HostDevice) error) error {
 	// A device that is inside after our link has left came back for someone else.
-	if len(rec.HostDevices) == 0 || len(rec.HostDevices) == 1 && rec.LinkLeft {
+	if len(rec.HostDevices) == 0 || len(rec.HostDevices) == 1 && (rec.LinkLeft || rec.SentHome) {
 		return nil
 	}
 	return inNetns(rec, func(inside *device.Namespace) (failures error) {
@@ -53,7 +53,6 @@ func (a *attachment) restoreDevices() {
 // sendDevicesHome puts the noted devices back as they were, if the delegates
 // have not. The caller knows that the pod's DEL has come, or that it is abandoned.
 func (l *Ledger) sendDevicesHome(rec *state.Record) error {
-	unsettled := !rec.SentHome
 	err := eachDeviceInside(rec, func(inside *device.Namespace, d *device.Device, noted state.HostDevice) error {
 		// A setting that will not go back is no reason to lose the device.
 		if err := d.Restore(); err != nil {
@@ -61,36 +60,53 @@ func (l *Ledger) sendDevicesHome(rec *state.Record) error {
 		}
 		name, err := inside.SendHome(d)
 		if err == nil {
-			rec.SentHome, unsettled = true, false
+			if rec.SentHome = true; d.Index() == rec.Link || len(rec.HostDevices) == 1 {
+				rec.LoseLink()
+			}
 			l.logMove(rec, fmt.Sprintf("brought device %s home as %s", noted.Name, name))
 		}
 		return err
 	})
-	if unsettled && err == nil && len(rec.HostDevices) > 0 && rec.Pinned() {
-		l.resetDevicesOutside(rec)
+	if len(rec.HostDevices) > 0 && rec.Steps[rec.Owner].Owed() {
+		// A VF with no link has nothing to move, only its settings.
+		l.resetOnHost(rec, func(noted state.HostDevice) bool { return noted.Index == 0 })
 	}
 	return err
 }
 
-// resetDevicesOutside is for a device that never went in: one whose ADD was cut
-// off halfway, or a VF with no link whose DEL has not succeeded.
-func (l *Ledger) resetDevicesOutside(rec *state.Record) {
-	cutOff := slices.ContainsFunc(rec.Steps, state.Step.AddUnfinished)
+func (l *Ledger) sendDevicesHomeOrWarn(rec *state.Record) {
+	if err := l.sendDevicesHome(rec); err != nil {
+		l.warn(rec.Key, "the device of %s stays in its namespace: %v", rec.Key, err)
+	}
+}
+
+// resetUnmovedDevices is for an ADD that was cut off after it had changed a device, but before that went in.
+func (l *Ledger) resetUnmovedDevices(rec *state.Record) {
+	if len(rec.HostDevices) > 0 && rec.Steps[rec.Owner].AddUnfinished() {
+		l.resetOnHost(rec, func(state.HostDevice) bool { return true })
+	}
+}
+
+// resetOnHost resets, once, the wanted devices that are on the host and are no other pod's.
+func (l *Ledger) resetOnHost(rec *state.Record, wanted func(state.HostDevice) bool) {
+	if rec.SentHome || rec.Call != nil || !rec.Pinned() {
+		return
+	}
 	for _, noted := range rec.HostDevices {
-		if !cutOff && (noted.Index != 0 || !rec.Steps[rec.Owner].Owed()) {
+		onHost, err := device.FindOnHost(noted)
+		if !wanted(noted) || onHost == nil && noted.Index != 0 {
 			continue
 		}
 		if s := claims.Take(l.observer(), rec); s.DeviceTaken || s.KeyTaken || s.Doubt != nil {
 			return
 		}
-		onHost, err := device.FindOnHost(noted)
 		if onHost != nil {
 			err = errors.Join(onHost.Restore(), onHost.Rename(noted.Name))
-		} else if noted.Index == 0 {
+		} else if err == nil {
 			err = device.RestoreLinkless(noted)
 		}
 		if rec.SentHome = true; err != nil {
-			l.warn(rec.Key, "device %s%s keeps some of its pod's settings: %v", noted.Name, noted.Bus, err)
+			l.warn(rec.Key, "device %s keeps some of its pod's settings: %v", cmp.Or(noted.Name, noted.Bus), err)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
@@ -45,7 +46,7 @@ func (s *settlement) spend(ctx context.Context, work func(context.Context)) {
 func (s *settlement) rivals(ours claims.Set) []*state.Record {
 	// Doubt cannot refuse an ADD. The guard of the unreadable record's DEL sees our claims.
 	rivals, _ := s.ledger.index().Rivals(ours)
-	slices.SortFunc(rivals, func(a, b *state.Record) int { return b.Created.Compare(a.Created) })
+	slices.SortFunc(rivals, newestFirst)
 	return rivals
 }
 
@@ -89,7 +90,7 @@ func (s *settlement) awaitLateCalls(ctx context.Context, ours claims.Set, rivals
 	deadline, _ := ctx.Deadline()
 	for _, other := range rivals {
 		switch {
-		case other.Call == nil || !other.CallInfo.Late:
+		case !inLateCall(other):
 		case ours.Shares(claims.Of(other)):
 			s.endCall(other, deadline)
 			if now := s.sameCall(other); now != nil && now.Call.PID == 0 && s.ledger.store.Busy(other.Name()) {
@@ -146,10 +147,40 @@ func (s *settlement) settle(ctx context.Context, ours claims.Set, rivals []*stat
 		if s.tried[other.Name()] || inFlight || !ours.Shares(claims.Of(other)) || observer.Judge(other).MayLive() {
 			continue
 		}
-		s.tried[other.Name()] = true
-		s.spend(ctx, func(ctx context.Context) { s.settleOne(ctx, ours, other) })
+		// One namespace's attachments go newest first, so that a bond goes before its VFs.
+		group := []*state.Record{other}
+		if observer.Netns(other) == liveness.OnlyPinned {
+			siblings, _ := claims.Siblings(s.ledger.store, other)
+			group = append(group, slices.DeleteFunc(siblings, func(r *state.Record) bool { return r.Attempts > 0 || r.Created.Before(other.Created) })...)
+			slices.SortFunc(group, newestFirst)
+		}
+		for _, rec := range group {
+			s.tried[rec.Name()] = true
+			s.spend(ctx, func(ctx context.Context) { s.settleOne(ctx, ours, rec) })
+		}
 	}
 }
+
+func newestFirst(a, b *state.Record) int { return b.Created.Compare(a.Created) }
+
+// lockLink takes the ifname for the ADD. A late DEL of another network that has
+// it is a predecessor too, and is ended when the time is up.
+func (s *settlement) lockLink(ctx context.Context, a *attachment, rec *state.Record) error {
+	const moment = 100 * time.Millisecond
+	for deadline := time.Now().Add(s.ledger.lockWait); ; s.left -= moment {
+		if err := a.lockLink(ctx, rec, moment); !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+		siblings, _ := claims.Siblings(s.ledger.store, rec)
+		for _, other := range siblings {
+			if s.left <= 0 && other.IfName == rec.IfName && inLateCall(other) {
+				s.endCall(other, time.Now())
+			}
+		}
+	}
+}
+
+func inLateCall(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo.Late }
 
 // settleOne never fails the ADD. If the predecessor really is in its way, a delegate will say so.
 func (s *settlement) settleOne(ctx context.Context, ours claims.Set, seen *state.Record) {
@@ -161,8 +192,14 @@ func (s *settlement) settleOne(ctx context.Context, ours claims.Set, seen *state
 	}
 	a, err := l.take(ctx, seen.Name(), settleLimit)
 	if err != nil {
-		if now, _ := l.store.Read(seen.Name()); now != nil && l.observer().Netns(now) == liveness.OnlyPinned {
+		switch now, _ := l.store.Read(seen.Name()); {
+		case now == nil:
+		case l.observer().Netns(now) == liveness.OnlyPinned:
 			l.vacate(now)
+		case needsDevice && inLateCall(now):
+			// The runtime's own DEL is left to finish, as the plain chain's would be.
+			s.endCall(now, time.Now())
+			l.sendDevicesHomeOrWarn(now)
 		}
 		return
 	}
@@ -177,7 +214,7 @@ func (s *settlement) settleOne(ctx context.Context, ours claims.Set, seen *state
 	if err := a.teardown(ctx, &reason{occasion: unasked, cause: "a new pod takes its place, and " + verdict.Reason}); err != nil {
 		l.warn(seen.Key, "%s shares a claim with a new pod and is not fully torn down: %v", seen.Key, err)
 		if needsDevice && a.rec.Call == nil {
-			a.sendDevicesHomeOrWarn()
+			l.sendDevicesHomeOrWarn(a.rec)
 			a.trySave()
 		}
 	}

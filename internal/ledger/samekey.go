@@ -49,7 +49,9 @@ func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Names
 		return false, err
 	case verdict.Fate == liveness.Dead, verdict.Fate == liveness.Abandoned && !old.Pinned():
 	case link == 0 && old.Link != 0:
-		verdict.Reason = "its interface is gone"
+		// Someone may have run its DEL without us, so a failure of ours proves nothing.
+		old.Alias = Absolute(r.Netns)
+		return false, a.replace(ctx, &reason{occasion: replacement, cause: "a new ADD found that its interface is gone"}, nil)
 	case verdict.Fate == liveness.Abandoned && isDown(netns, link):
 		verdict.Reason = "it has been silenced"
 	case old.Result == nil || !a.found.hasRecord():
@@ -79,7 +81,7 @@ func (a *attachment) saveAlias(path string) error {
 
 // replace tears down the key's earlier attachment. If that fails, the ADD is
 // refused only where the plain chain's would have failed too. sameNetns is nil
-// if the ADD is for another namespace.
+// if the old link cannot be in the ADD's way.
 func (a *attachment) replace(ctx context.Context, why *reason, sameNetns *pin.Namespace) error {
 	old := a.rec
 	err := a.teardown(ctx, why)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cni-ledger/internal/liveness"
@@ -13,6 +14,9 @@ import (
 // MaxTeardowns bounds the teardowns that one network runs at once: the reaper
 // may share the Multus daemon's 50 MiB.
 const MaxTeardowns = 4
+
+// HangsAfter is how long a teardown runs before other networks stop waiting for it.
+const HangsAfter = 5 * time.Second
 
 // Sweep makes one pass over the ledger and tears down what is dead. Unlike the
 // reaper, it does not wait for a failed teardown's next retry.
@@ -35,9 +39,27 @@ func (l *Ledger) Sweep(ctx context.Context, policy Policy) ([]Outcome, error) {
 	return outcomes, err
 }
 
+// A networkQueue is one network's share of a sweep.
+type networkQueue struct {
+	slots    chan struct{}
+	finished atomic.Int64
+}
+
+// await returns when done is closed, or the network has got nowhere for HangsAfter.
+func (q *networkQueue) await(done <-chan struct{}) {
+	for seen := int64(-1); seen != q.finished.Load(); {
+		seen = q.finished.Load()
+		select {
+		case <-done:
+			return
+		case <-time.After(HangsAfter):
+		}
+	}
+}
+
 // carryOut takes one namespace's attachments in turn, newest first, so that a bond goes before its VFs.
 func (l *Ledger) carryOut(ctx context.Context, plans []Outcome, policy Policy) {
-	namespaces, slots := map[string][]*Outcome{}, map[string]chan struct{}{}
+	namespaces, queues := map[string][]*Outcome{}, map[string]*networkQueue{}
 	for i := range plans {
 		plan := &plans[i]
 		if plan.Abandoned && (plan.Action == TearDown || !policy.now.Before(plan.Until)) {
@@ -45,18 +67,23 @@ func (l *Ledger) carryOut(ctx context.Context, plans []Outcome, policy Policy) {
 		}
 		if plan.NeedsLock() {
 			namespaces[plan.Namespace()] = append(namespaces[plan.Namespace()], plan)
-			slots[plan.Network()] = make(chan struct{}, MaxTeardowns)
+			queues[plan.Network()] = &networkQueue{slots: make(chan struct{}, MaxTeardowns)}
 		}
 	}
 	var working sync.WaitGroup
 	for _, group := range namespaces {
-		slices.SortFunc(group, func(a, b *Outcome) int { return b.Record.Created.Compare(a.Record.Created) })
+		slices.SortFunc(group, func(a, b *Outcome) int { return newestFirst(a.Record, b.Record) })
 		working.Go(func() {
 			for _, plan := range group {
-				slot := slots[plan.Network()]
-				slot <- struct{}{}
-				*plan = l.reap(ctx, *plan, policy)
-				<-slot
+				queue, done := queues[plan.Network()], make(chan struct{})
+				working.Go(func() {
+					queue.slots <- struct{}{}
+					*plan = l.reap(ctx, *plan, policy)
+					<-queue.slots
+					queue.finished.Add(1)
+					close(done)
+				})
+				queue.await(done)
 			}
 		})
 	}

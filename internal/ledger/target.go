@@ -19,6 +19,8 @@ import (
 // does harm, as plugins delete whatever link has the ifname there.
 type target struct {
 	attachment *attachment
+	// late is set if the plain chain would not be looking at the namespace at all.
+	late bool
 	// own is the attachment's namespace, or nil if that is lost.
 	own *pin.Namespace
 	// foreign is set if the ifname has passed to another network.
@@ -68,13 +70,16 @@ func (t *target) inspect() {
 	}
 	if rec.Link == 0 {
 		if interrupted := slices.IndexFunc(rec.Steps, func(step state.Step) bool { return step.AddInterrupted }); interrupted >= 0 && !rec.LinkChecked {
-			rec.Owner = interrupted
+			rec.Owner, rec.OwnerSeen = interrupted, true
 		}
 		return
 	}
 	links, err := device.LinksOf(t.own)
 	if !slices.ContainsFunc(links, func(l device.Link) bool { return l.Index == rec.Link }) {
 		rec.LinkLeft = rec.LinkLeft || err == nil
+		if link == 0 && err == nil {
+			rec.LoseLink()
+		}
 	} else if link == 0 {
 		t.attachment.restoreIfName()
 	}
@@ -122,9 +127,12 @@ func (t *target) linkIsForeign() bool {
 		rec.Link = 0
 	case !rec.LinkChecked && link != rec.Link:
 		// A pod may have replaced its interface. So the first teardown deletes any
-		// link of that name that is not another network's. In doubt, only a
-		// runtime's call does, as the plain chain would.
-		if holder := claims.Link(l.store, rec, link); holder == claims.Nobody || holder == claims.Unknown && l.caller == Runtime {
+		// link of that name that is not another network's. In doubt, a late one does not.
+		holder := claims.Link(l.store, rec, link)
+		if holder == claims.Nobody && t.late {
+			holder = claims.CachedLink(rec)
+		}
+		if holder == claims.Nobody || holder == claims.Unknown && !t.late {
 			rec.Link = link
 		}
 	}
@@ -142,15 +150,16 @@ func (t *target) hasLink() bool {
 }
 
 // deviceWhereabouts reports whether the attachment's device has left its pin,
-// and whether it is then known not to be ours to reset.
-func (t *target) deviceWhereabouts(late bool) (left, gone bool) {
+// and whether it is then known not to be ours to reset. extra is set for a DEL
+// that the plain chain would not send, or not with a namespace.
+func (t *target) deviceWhereabouts(extra bool) (left, gone bool) {
 	rec := t.attachment.rec
 	// A device that never had a link stays its pod's until the runtime's DEL.
-	linkless := !late && !rec.LinkLeft && rec.CameUp() && rec.Steps[rec.Owner].DelFailures == 0
-	if len(rec.Devices) == 0 || t.hasLink() || linkless && !rec.SentHome && t.own != nil {
+	linkless := !rec.LinkLeft && rec.CameUp() && rec.Steps[rec.Owner].DelFailures == 0
+	if len(rec.Devices) == 0 || t.hasLink() || linkless && !rec.SentHome && t.own != nil && !t.late {
 		return false, false
 	}
-	return true, rec.SentHome || slices.ContainsFunc(rec.HostDevices, func(noted state.HostDevice) bool {
+	return true, rec.SentHome || extra && slices.ContainsFunc(rec.HostDevices, func(noted state.HostDevice) bool {
 		onHost, err := device.FindOnHost(noted)
 		return noted.Index != 0 && onHost == nil && err == nil
 	})

@@ -36,6 +36,8 @@ type reason struct {
 	cause    string
 	// callerChain is the config of the runtime's DEL.
 	callerChain *state.Chain
+	// withoutNetns is set if that DEL's CNI_NETNS does not name the namespace.
+	withoutNetns bool
 	// podIsDead is the runtime's word that the namespace is no pod's, though it may still be named.
 	podIsDead bool
 	// since, if set, is when the teardown fell due; maxHold counts from there.
@@ -59,7 +61,7 @@ type teardown struct {
 // record says what is still owed, and when to try again.
 func (a *attachment) teardown(ctx context.Context, why *reason) error {
 	rec := a.rec
-	t := &teardown{attachment: a, rec: rec, why: why, target: &target{attachment: a}}
+	t := &teardown{attachment: a, rec: rec, why: why, target: &target{attachment: a, late: why.occasion > runtimeDel}}
 	defer t.target.close()
 	found, hurry := rec.State, a.ledger.caller.hurries(rec)
 	rec.BeginRemoval(why.cause, cmp.Or(why.since, time.Now()), liveness.Rebooted(rec))
@@ -70,6 +72,7 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 	if err == nil {
 		t.prepare(found)
 		stopped, err = t.undoSteps(ctx, hurry)
+		a.ledger.resetUnmovedDevices(rec)
 	}
 	if notOurs, is := errors.AsType[notOursError](err); is {
 		why.disowned, err = true, a.disown(notOurs.Error())
@@ -80,6 +83,7 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 		}
 	}
 	if err != nil {
+		t.target.inspect() // The owner's DEL may have taken the link.
 		a.vacateIfAbandoned()
 		a.postpone(err, cmp.Or(stopped, time.Now()))
 	}
@@ -117,6 +121,9 @@ func (t *teardown) endInterruptedCall(ctx context.Context, interrupted state.Sta
 // prepare brings the record up to date with the namespace and the caller's config.
 func (t *teardown) prepare(found state.State) {
 	rec := t.rec
+	if !rec.OwnerSeen {
+		rec.Owner = netconf.LikelyOwner(&rec.Chain)
+	}
 	t.target.inspect()
 	// A new ADD under the key needs the old one's DEL, whoever took its link.
 	bypassed := found == state.Attached && rec.LinkLeft && t.why.occasion != runtimeDel
@@ -175,15 +182,21 @@ func (t *teardown) isLate(position int) bool {
 	return t.why.occasion > runtimeDel || t.why.occasion == runtimeDel && (wentPast || t.passed)
 }
 
+// within limits a DEL to less than its timeout, and says why.
+func within(ctx context.Context, limit time.Duration, why string) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s, and %s: %w", limit.Round(time.Second), why, context.DeadlineExceeded))
+}
+
 // undo gets one delegate's DEL done, and notes how that went.
 func (t *teardown) undo(ctx context.Context, position int, hurry bool) error {
 	rec := t.rec
+	cancel := func() {}
 	if hurry {
-		var cancel context.CancelFunc
-		limit := max(hurriedDel, time.Until(rec.HoldEnds()))
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s, and maxHold is over", limit.Round(time.Second)))
-		defer cancel()
+		ctx, cancel = within(ctx, max(hurriedDel, time.Until(rec.HoldEnds())), "maxHold is over")
+	} else if rec.Steps[position].Removed && t.why.occasion == runtimeDel {
+		ctx, cancel = within(ctx, settleLimit, "it has left the config")
 	}
+	defer cancel()
 	if position == rec.Owner && slices.Max(rec.Owed()) > position {
 		t.attachment.restoreDevices() // What tuning, say, would have put back first.
 	}

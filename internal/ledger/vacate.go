@@ -50,7 +50,7 @@ func (l *Ledger) silence(rec *state.Record) error {
 
 // vacateIfAbandoned is for a teardown that is left unfinished.
 func (a *attachment) vacateIfAbandoned() {
-	if !a.rec.Vacated && a.ledger.observer().Netns(a.rec) == liveness.OnlyPinned {
+	if a.rec.Pinned() && a.ledger.observer().Netns(a.rec) == liveness.OnlyPinned {
 		a.rec.Vacated = true
 		a.ledger.vacate(a.rec)
 	}
@@ -61,10 +61,8 @@ func (l *Ledger) vacate(rec *state.Record) {
 	_ = l.silence(rec)
 	err := l.sendDevicesHome(rec)
 	siblings, unread := claims.Siblings(l.store, rec)
-	// Around Multus, or beside an ADD, we cannot tell whose a link is.
-	unclear := unread != nil || slices.ContainsFunc(append(siblings, rec), func(r *state.Record) bool {
-		return netconf.RunsNetworks(&r.Chain) || r != rec && r.State == state.Adding
-	})
+	// Any link may be that of a ledger around Multus, or of an ADD in progress.
+	unclear := unread != nil || slices.ContainsFunc(siblings, func(r *state.Record) bool { return netconf.RunsNetworks(&r.Chain) || r.State == state.Adding })
 	if !unclear && doomed(rec) {
 		err = errors.Join(err, inNetns(rec, func(inside *device.Namespace) error { return l.evictLinks(inside, rec, siblings) }))
 	}
@@ -73,22 +71,19 @@ func (l *Ledger) vacate(rec *state.Record) {
 	}
 }
 
-func (l *Ledger) evictLinks(inside *device.Namespace, rec *state.Record, siblings []*state.Record) (err error) {
-	siblingHas := func(index int, name string) bool {
-		return slices.ContainsFunc(siblings, func(other *state.Record) bool { return other.Link == index || other.IfName == name })
-	}
-	if rec.Link != 0 && len(claims.Of(rec).Devices) == 0 && !siblingHas(rec.Link, rec.IfName) {
-		err = inside.SwapForPlaceholder(rec.Link)
-	}
-	moved, evictErr := inside.Evict(func(index int, name string, physical bool) bool {
-		own := index == rec.Link || name == rec.IfName
+func (l *Ledger) evictLinks(inside *device.Namespace, rec *state.Record, siblings []*state.Record) error {
+	takesDevice := len(claims.Of(rec).Devices) > 0
+	moved, err := inside.Evict(func(index int, name string, physical bool) bool {
+		has := func(r *state.Record) bool { return r.Link == index || r.IfName == name }
+		if slices.ContainsFunc(siblings, has) || has(rec) && (len(rec.HostDevices) > 0 || takesDevice && !physical) {
+			return true
+		}
 		// A device that was never noted goes as the kernel would send it, under the pod's name for it.
-		keep := siblingHas(index, name) || own && (!physical || len(rec.HostDevices) > 0)
-		rec.SentHome = rec.SentHome || own && !keep
-		return keep
+		rec.SentHome = rec.SentHome || has(rec) && physical
+		return false
 	})
 	for _, name := range moved {
 		l.logMove(rec, fmt.Sprintf("moved %s from the abandoned namespace to the host", name))
 	}
-	return errors.Join(err, evictErr)
+	return err
 }

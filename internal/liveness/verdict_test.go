@@ -39,3 +39,25 @@ func TestDecide(t *testing.T) {
 		}
 	}
 }
+
+func TestNetns(t *testing.T) {
+	const yes, no = pin.Yes, pin.No
+	for name, c := range map[string]struct {
+		evidence
+		want Netns
+	}{
+		"named":               {evidence{pinned: true, named: yes}, InUse},
+		"inhabited":           {evidence{named: no, occupied: yes}, InUse},
+		"abandoned":           {evidence{pinned: true, named: no, occupied: no}, OnlyPinned},
+		"abandoned, in DEL":   {evidence{state: state.Removing, busy: true, pinned: true, named: no, occupied: no}, OnlyPinned},
+		"path unseen":         {evidence{pinned: true, occupied: no}, Unseen},
+		"processes unseen":    {evidence{pinned: true, named: no}, Unseen},
+		"seen from elsewhere": {evidence{pinned: true, named: no, occupied: no, misplaced: true}, Unseen},
+		"no pin either":       {evidence{named: no, occupied: no}, Lost},
+		"earlier boot":        {evidence{rebooted: true, named: yes}, Lost},
+	} {
+		if got := c.netns(); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}

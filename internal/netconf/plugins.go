@@ -61,10 +61,10 @@ var plugins = map[string]Traits{
 // TraitsOf returns the traits of a plugin type.
 func TraitsOf(pluginType string) Traits { return plugins[pluginType] }
 
-// SafeLateDel reports whether the config vouches for the delegate, or the table for it and its IPAM.
-func SafeLateDel(d state.Delegate) bool {
+// KnownSafe reports whether the table has SafeLateDel for the delegate and its IPAM.
+func KnownSafe(d state.Delegate) bool {
 	ipam := IPAMOf(d)
-	return d.SafeLateDel || TraitsOf(d.Type).SafeLateDel && (ipam == "" || TraitsOf(ipam).SafeLateDel)
+	return TraitsOf(d.Type).SafeLateDel && (ipam == "" || TraitsOf(ipam).SafeLateDel)
 }
 
 // RunsNetworks reports whether any delegate of the chain has that trait.

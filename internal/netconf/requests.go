@@ -60,3 +60,10 @@ func Flatten(config []byte) (chain state.Chain, wrapped bool) {
 	}
 	return chain, wrapped
 }
+
+// LikelyOwner guesses which delegate makes the link: the first with an IPAM or a device.
+func LikelyOwner(chain *state.Chain) int {
+	return max(0, slices.IndexFunc(chain.Delegates, func(d state.Delegate) bool {
+		return IPAMOf(d) != "" || len(RequestsOf(&state.Chain{Delegates: []state.Delegate{d}}, "").Devices) > 0
+	}))
+}

@@ -1,11 +1,13 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -22,6 +24,11 @@ type rig struct {
 	began   time.Time
 	records map[state.Name]*state.Record
 	strays  map[state.Name]bool
+	// live records are kept; abandoned ones are in their grace, or past it, from then on.
+	live          map[state.Name]bool
+	abandoned     map[state.Name]time.Time
+	mountsChanged bool
+	silenced      map[string][]time.Duration
 	// del plays the delegates.
 	del      func(*state.Record) error
 	attempts map[string][]time.Duration
@@ -31,11 +38,19 @@ type rig struct {
 
 func now() time.Time { return time.Now().AddDate(40, 0, 0) }
 
-func (r *rig) Plan(time.Time) (plans []ledger.Outcome, err error) {
+func (r *rig) Plan(now time.Time) (plans []ledger.Outcome, err error) {
 	r.Lock()
 	defer r.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(r.records)) {
-		plans = append(plans, ledger.Outcome{Name: name, Record: new(*r.records[name]), Action: ledger.TearDown})
+		plan := ledger.Outcome{Name: name, Record: new(*r.records[name]), Action: ledger.TearDown}
+		if since, abandoned := r.abandoned[name]; abandoned {
+			r.abandoned[name] = cmp.Or(since, now)
+			plan.Abandoned, plan.Until = true, r.abandoned[name].Add(2*time.Second)
+		}
+		if r.live[name] && (!plan.Abandoned || now.Before(plan.Until)) {
+			plan.Action, plan.Unwatched = ledger.Keep, strings.HasPrefix(plan.Record.Netns.Path, "/proc/")
+		}
+		plans = append(plans, plan)
 	}
 	for name := range r.strays {
 		plans = append(plans, ledger.Outcome{Name: name, Action: ledger.Unpin})
@@ -57,15 +72,33 @@ func (r *rig) Reap(plan ledger.Outcome) ledger.Outcome {
 	r.Lock()
 	defer r.Unlock()
 	if delete(r.records, plan.Name); plan.Err != nil {
+		rec.Vacated = plan.Abandoned
 		rec.Postpone(plan.Err, now())
 		r.records[plan.Name] = rec
 	}
 	return plan
 }
 
-func (r *rig) Tidy()                  {}
-func (r *rig) MountsChanged() bool    { return false }
-func (r *rig) Silence(ledger.Outcome) {}
+func (r *rig) Tidy() {}
+
+func (r *rig) MountsChanged() (changed bool) {
+	r.Lock()
+	defer r.Unlock()
+	changed, r.mountsChanged = r.mountsChanged, false
+	return changed
+}
+
+func (r *rig) Silence(plan ledger.Outcome) {
+	r.silenced[string(plan.Name)] = append(r.silenced[string(plan.Name)], now().Sub(r.began))
+}
+
+func (r *rig) abandonAt(id string, moment time.Duration) {
+	time.AfterFunc(moment, func() {
+		r.Lock()
+		defer r.Unlock()
+		r.abandoned[state.Name(id)], r.mountsChanged = time.Time{}, r.records[state.Name(id)].Netns.Path == ""
+	})
+}
 
 func (r *rig) add(id string, maxHold time.Duration) *state.Record {
 	r.Lock()
@@ -91,6 +124,7 @@ func withRig(t *testing.T, del func(*rig, *state.Record) error, body func(*testi
 		r := &rig{
 			began: now(), records: map[state.Name]*state.Record{}, strays: map[state.Name]bool{},
 			attempts: map[string][]time.Duration{}, done: make(chan struct{}),
+			live: map[state.Name]bool{}, abandoned: map[state.Name]time.Time{}, silenced: map[string][]time.Duration{},
 		}
 		r.del = func(rec *state.Record) error { return del(r, rec) }
 		body(t, r)
@@ -165,5 +199,69 @@ func TestCancellingLetsAJobFinish(t *testing.T) {
 		if len(r.reported) != 1 || len(r.records) != 0 {
 			t.Errorf("reported %+v, left %v", r.reported, r.records)
 		}
+	})
+}
+
+func hangsOnPods(r *rig, rec *state.Record) error {
+	if rec.Network == "pods" {
+		<-r.done
+	}
+	return nil
+}
+
+func TestAbandonmentIsNoticedWithinASecond(t *testing.T) {
+	for _, path := range []string{"", "/proc/7/ns/net"} {
+		for moment := time.Second + time.Millisecond; moment < 6*time.Second; moment += 333 * time.Millisecond {
+			withRig(t, hangsOnPods, func(t *testing.T, r *rig) {
+				// Every slot is taken, which must not put off the silence.
+				for i := range 4 {
+					r.add(fmt.Sprint(i), time.Hour)
+				}
+				r.add("web", time.Hour).Netns.Path, r.live["web"] = path, true
+				r.abandonAt("web", moment)
+				r.run(time.Minute)
+				if at := r.silenced["web"]; len(at) != 1 || at[0] < moment+2*time.Second || at[0] > moment+3*time.Second {
+					t.Errorf("%q abandoned at %s, silenced at %v", path, moment, at)
+				}
+			})
+		}
+	}
+}
+
+func TestAbandonmentCutsTheBackOffShortOnce(t *testing.T) {
+	withRig(t, fails, func(t *testing.T, r *rig) {
+		r.add("web", time.Hour)
+		r.abandonAt("web", 15*time.Second+time.Millisecond)
+		r.run(time.Minute)
+		r.expect(t, "web", "[0s 2s 6s 14s 17.1s 49.1s]")
+	})
+}
+
+func TestHangingNetworkKeepsOnlyItsOwnSlots(t *testing.T) {
+	withRig(t, hangsOnPods, func(t *testing.T, r *rig) {
+		for i := range 16 {
+			r.add(fmt.Sprint(i), time.Hour).Netns.ID.Inode = uint64(i + 1)
+		}
+		r.add("other", time.Hour).Network = "other"
+		// This one shares a namespace with a newer one that hangs.
+		older := r.add("older", time.Hour)
+		older.Network, older.Created, older.Netns.ID.Inode = "other", now().Add(-time.Second), 1
+		r.run(time.Minute)
+		r.expect(t, "other", "[0s]")
+		r.expect(t, "older", "[5.1s]")
+		if len(r.attempts) != 6 {
+			t.Errorf("started %v", r.attempts)
+		}
+	})
+}
+
+func TestEndOfTheHoldNeedsNoSlot(t *testing.T) {
+	withRig(t, hangsOnPods, func(t *testing.T, r *rig) {
+		for i := range 4 {
+			r.add(fmt.Sprint(i), time.Hour)
+		}
+		r.add("web", 30*time.Second).BeginRemoval("test", now(), false)
+		r.run(time.Minute)
+		r.expect(t, "web", "[30s]")
 	})
 }

@@ -9,9 +9,6 @@ import (
 	"cni-ledger/state"
 )
 
-// hangsAfter is how long a job runs before other networks stop waiting for it.
-const hangsAfter = 5 * time.Second
-
 // A lane is a kind of job with slots of its own.
 type lane int
 
@@ -37,7 +34,7 @@ func laneOf(plan ledger.Outcome, now time.Time) lane {
 		return urgent
 	case rec.State == state.Stuck:
 		return retry
-	case rec.HoldIsOver(now), rec.State == state.Attached && plan.Abandoned && now.Sub(plan.Until) >= max(rec.Options.MaxHold, hangsAfter):
+	case rec.HoldIsOver(now), rec.State == state.Attached && plan.Abandoned && now.Sub(plan.Until) >= max(rec.Options.MaxHold, ledger.HangsAfter):
 		return urgent
 	case rec.Attempts > 1 && (rec.Vacated || !plan.Abandoned):
 		return retry
@@ -56,7 +53,7 @@ func (r *Reaper) dispatch() {
 	now := r.clock.Now()
 	own, shared, hanging := map[place]int{}, map[lane]int{}, map[string]bool{}
 	occupy := func(j job) {
-		if own[place{j.lane, j.plan.Network()}]++; now.Sub(j.started) < hangsAfter {
+		if own[place{j.lane, j.plan.Network()}]++; now.Sub(j.started) < ledger.HangsAfter {
 			shared[j.lane]++
 		} else {
 			hanging[j.plan.Network()] = true
