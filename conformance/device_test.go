@@ -59,7 +59,37 @@ func TestDeviceOfAnUnfinishedAddComesHome(t *testing.T) {
 		home(n)
 		n.Clean()
 		n.Contains(events(n), "brought device vf0 home as vf0")
-		n.Sh("nsenter --net=%s ip link show eth0", pod.Netns)
+		n.Sh("nsenter --net=%s ip link show eth0; ip link show wire-vf0", pod.Netns)
+	})
+}
+
+func TestLookalikeOfADeviceIsLeftAlone(t *testing.T) {
+	type setUp struct{ script, lookalike string }
+	each(t, map[string]setUp{
+		"a live pod's veth whose peer has the same index": {`
+			ip link add vf0 index 21 address $MAC mtu 1450 type veth peer name wire-vf0 index 20
+			ip link add other index 31 type veth peer name eth0 index 20 netns /run/netns/live`, "ip link show other"},
+		"a sibling with the same MAC": {`
+			ip link add uplink type veth peer name wire-uplink
+			ip link add other link uplink address $MAC type macvlan
+			ip link add vf0 link uplink address $MAC mtu 1450 type macvlan`, "ip link show other"},
+		"a sibling in the pod": {`
+			ip link add uplink type veth peer name wire-uplink
+			ip link add other link uplink address $MAC netns /run/netns/web type macvlan
+			ip link add vf0 index 21 link uplink address $MAC mtu 1450 type macvlan`, "nsenter --net=/run/netns/web ip link show other"},
+		"a veth pair in the pod": {`
+			ip link add vf0 index 21 address $MAC mtu 1450 type veth peer name wire-vf0 index 20
+			nsenter --net=/run/netns/web ip link add other index 21 type veth peer name far index 20`, "nsenter --net=/run/netns/web ip link show other"},
+	}, func(n *Node, s setUp) {
+		n.Pod("live")
+		pod := n.Pod("web")
+		n.Sh("MAC=%s; %s", ownMAC, s.script)
+		before := n.Sh("%s", s.lookalike)
+		config := entry(noReaper, likeSriov(n))
+		n.Inject("host-local", "ADD", broken)
+		n.Fails(n.Call("ADD", config, pod), "was rolled back")
+		home(n)
+		n.Equal(before, n.Sh("%s", s.lookalike))
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -13,50 +12,6 @@ import (
 
 	"cni-ledger/state"
 )
-
-// A Device is a noted host device, and the link that it is now.
-type Device struct {
-	noted   state.HostDevice
-	link    netlink.Link
-	netlink *netlink.Handle
-}
-
-// Index returns the link's present index.
-func (d *Device) Index() int { return d.link.Attrs().Index }
-
-// Find returns the device if it is in the namespace, or nil. knownIndex is the
-// index that the attachment's link had there, or 0.
-func (n *Namespace) Find(noted state.HostDevice, knownIndex int) (found *Device, err error) {
-	err = n.netns.Do(func() error {
-		found, err = find(n.netlink, noted, knownIndex)
-		return err
-	})
-	return found, err
-}
-
-// FindOnHost returns the device if it is on the host, or nil.
-func FindOnHost(noted state.HostDevice) (*Device, error) { return find(new(netlink.Handle), noted, 0) }
-
-func find(in *netlink.Handle, noted state.HostDevice, knownIndex int) (*Device, error) {
-	links, err := dump(in.LinkList)
-	links = slices.DeleteFunc(links, func(link netlink.Link) bool {
-		attrs := link.Attrs()
-		return noted.Index == 0 || isLoopback(link) || link.Type() != noted.Kind || attrs.ParentIndex != noted.Parent ||
-			noted.Bus != "" && busAddress(attrs.Name) != noted.Bus
-	})
-	// A move keeps the index unless it is taken, and a workload can change name and MAC.
-	index := slices.IndexFunc(links, func(link netlink.Link) bool {
-		attrs := link.Attrs()
-		return attrs.Index == noted.Index || attrs.Index == knownIndex || attrs.HardwareAddr.String() == noted.MAC
-	})
-	if identified := noted.Bus != "" || noted.Kind == "veth"; index < 0 && identified && len(links) == 1 {
-		index = 0
-	}
-	if index < 0 {
-		return nil, err
-	}
-	return &Device{noted, links[index], in}, nil
-}
 
 // Rename gives the link a name, and leaves it up or down as it was.
 func (d *Device) Rename(name string) error {
