@@ -86,10 +86,13 @@ func TestLookalikeOfADeviceIsLeftAlone(t *testing.T) {
 		n.Sh("MAC=%s; %s", ownMAC, s.script)
 		before := n.Sh("%s", s.lookalike)
 		config := entry(noReaper, likeSriov(n))
-		n.Inject("host-local", "ADD", broken)
-		n.Fails(n.Call("ADD", config, pod), "was rolled back")
-		home(n)
-		n.Equal(before, n.Sh("%s", s.lookalike))
+		// The ADD fails after the device has gone in, and then before.
+		for _, culprit := range []string{"host-local", "noop-b"} {
+			n.Inject(culprit, "ADD", broken)
+			n.Fails(n.Call("ADD", config, pod), "was rolled back")
+			home(n)
+			n.Equal(before, n.Sh("%s", s.lookalike))
+		}
 	})
 }
 

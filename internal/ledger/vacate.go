@@ -20,9 +20,12 @@ import (
 // inNetns calls do in the record's namespace, unless that is lost or is the host's.
 func inNetns(rec *state.Record, do func(*device.Namespace) error) error {
 	netns, err := openNetns(rec, false)
-	defer netns.Close()
-	if netns == nil || netns.IsOwn() {
+	if netns == nil {
 		return err
+	}
+	defer netns.Close()
+	if netns.IsOwn() {
+		return nil
 	}
 	inside, err := device.Enter(netns)
 	if err != nil {
