@@ -5,6 +5,7 @@ package plugin
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -26,35 +27,56 @@ import (
 
 // Main serves the call in the environment and returns the exit status.
 func Main() int {
+	if s, called := calledAsShim(); called {
+		return s.main()
+	}
 	var messages heldStderr
 	defer messages.flush()
-	serve := func(op string, verb func(*ledger.Request, context.Context) error) func(*skel.CmdArgs) error {
+	handle := func(op string) func(*skel.CmdArgs) error {
 		return func(args *skel.CmdArgs) error {
-			began := time.Now()
-			r := newRequest(op, args, &messages)
-			err := verb(r, context.Background())
-			// Runtimes ask for STATUS every few seconds.
-			if op != "STATUS" || err != nil {
-				r.Config.Store.Log(state.Event{Time: began, Op: op, Key: r.Key}.Finish(err))
+			config := netconf.Parse(args.StdinData)
+			if len(args.StdinData) > MaxConfig && op == "ADD" {
+				config.Reject(netconf.ErrTooLarge)
 			}
-			if err != nil {
+			args.StdinData = nil
+			if err := serve(op, newRequest(config, args, &messages)); err != nil {
 				return cniError(err)
 			}
 			return nil
 		}
 	}
-	var failure *types.Error
 	if err := boundStdin(); err != nil {
-		failure = cniError(err)
-	} else {
-		failure = skel.PluginMainFuncsWithError(skel.CNIFuncs{
-			Add:    serve("ADD", add),
-			Del:    serve("DEL", (*ledger.Request).Del),
-			Check:  serve("CHECK", (*ledger.Request).Check),
-			GC:     serve("GC", (*ledger.Request).GC),
-			Status: serve("STATUS", (*ledger.Request).Status),
-		}, SpecVersions, "")
+		return exitWith(cniError(err))
 	}
+	return exitWith(skel.PluginMainFuncsWithError(skel.CNIFuncs{
+		Add: handle("ADD"), Del: handle("DEL"), Check: handle("CHECK"), GC: handle("GC"), Status: handle("STATUS"),
+	}, SpecVersions, ""))
+}
+
+// serve has the ledger answer a request, and logs that.
+func serve(op string, r *ledger.Request) (err error) {
+	began, ctx := time.Now(), context.Background()
+	switch op {
+	case "ADD":
+		err = add(ctx, r)
+	case "DEL":
+		err = r.Del(ctx)
+	case "CHECK":
+		err = r.Check(ctx)
+	case "GC":
+		err = r.GC(ctx)
+	case "STATUS":
+		err = r.Status(ctx)
+	}
+	// Runtimes ask for STATUS every few seconds.
+	if (op != "STATUS" || err != nil) && !errors.Is(err, ledger.ErrUntracked) {
+		r.Config.Store.Log(state.Event{Time: began, Op: op, Key: r.Key}.Finish(err))
+	}
+	return err
+}
+
+// exitWith prints the error object, if there is one, and returns the exit status.
+func exitWith(failure *types.Error) int {
 	if failure == nil {
 		return 0
 	}
@@ -73,7 +95,7 @@ func cniError(err error) *types.Error {
 	return types.NewError(cnierr.Code(err), Type+": "+err.Error(), "")
 }
 
-func add(r *ledger.Request, ctx context.Context) error { //nolint:revive // The shape of a method expression.
+func add(ctx context.Context, r *ledger.Request) error {
 	// Catching SIGPIPE turns a closed stdout into an error that rolls back.
 	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
 	return r.Add(ctx, func(result json.RawMessage) error {
@@ -81,12 +103,7 @@ func add(r *ledger.Request, ctx context.Context) error { //nolint:revive // The 
 	})
 }
 
-func newRequest(op string, args *skel.CmdArgs, messages io.Writer) *ledger.Request {
-	config := netconf.Parse(args.StdinData)
-	if len(args.StdinData) > MaxConfig && op == "ADD" {
-		config.Reject(netconf.ErrTooLarge)
-	}
-	args.StdinData = nil
+func newRequest(config *netconf.Config, args *skel.CmdArgs, messages io.Writer) *ledger.Request {
 	cniPath := filepath.SplitList(args.Path)
 	for i, dir := range cniPath {
 		cniPath[i] = ledger.Absolute(dir)

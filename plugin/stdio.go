@@ -28,20 +28,25 @@ func boundStdin() error {
 	if os.Getenv("CNI_COMMAND") == "VERSION" {
 		return nil
 	}
-	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
-	if err != nil {
-		return cnierr.IO(fmt.Errorf("buffer stdin: %w", err))
-	}
-	buffer := os.NewFile(uintptr(fd), "stdin")
-	size, err := io.CopyBuffer(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, maxInput+1), make([]byte, 4096))
-	if err != nil {
-		return cnierr.IO(fmt.Errorf("read stdin: %w", err))
-	}
+	size, err := copyStdin(maxInput + 1)
 	if size > maxInput {
 		return netconf.ErrTooLarge
 	}
-	os.Stdin = buffer
-	return nil
+	return err
+}
+
+// copyStdin replaces stdin by a copy of at most limit bytes, which can be read more than once.
+func copyStdin(limit int64) (size int64, err error) {
+	fd, err := unix.MemfdCreate("stdin", unix.MFD_CLOEXEC)
+	if err != nil {
+		return 0, cnierr.IO(fmt.Errorf("buffer stdin: %w", err))
+	}
+	buffer := os.NewFile(uintptr(fd), "stdin")
+	if size, err = io.CopyBuffer(io.NewOffsetWriter(buffer, 0), io.LimitReader(os.Stdin, limit), make([]byte, 4096)); err != nil {
+		return 0, cnierr.IO(fmt.Errorf("read stdin: %w", err))
+	}
+	defer buffer.Close()
+	return size, cnierr.IO(unix.Dup3(fd, unix.Stdin, 0))
 }
 
 // requestedVersion returns the input's cniVersion, or the newest if it has none that can be read.

@@ -34,17 +34,16 @@ type File struct {
 // Create writes a new record. With durable set, it survives a power failure
 // once Create has returned.
 func (s Store) Create(rec *Record, durable bool) (*File, error) {
-	// JSON would replace such bytes, and the teardown would miss its target.
-	if !utf8.ValidString(strings.Join([]string{rec.IfName, rec.Netns.Path, rec.CNIArgs, rec.CNIPath}, " ")) {
-		return nil, errors.New("CNI_IFNAME, CNI_NETNS, CNI_ARGS and CNI_PATH must be valid UTF-8")
-	}
-	data, h, err := encodeRecord(rec)
+	f := &File{path: s.RecordPath(rec.Name())}
+	err := f.publish(rec, func(draft *os.File) error {
+		err := unix.Renameat2(unix.AT_FDCWD, draft.Name(), unix.AT_FDCWD, f.path, unix.RENAME_NOREPLACE)
+		if errors.Is(err, unix.EINVAL) { // The file system lacks the flag.
+			err = os.Rename(draft.Name(), f.path)
+		}
+		return err
+	})
 	if err != nil {
-		return nil, fmt.Errorf("encode the record: %w", err)
-	}
-	f := &File{path: s.RecordPath(rec.Name()), header: h}
-	if err := f.publish(data); err != nil {
-		return nil, fmt.Errorf("dataDir: write the record: %w", err)
+		return nil, err
 	}
 	// Syncing after the rename lets one journal commit serve both calls.
 	if durable {
@@ -60,26 +59,52 @@ func (s Store) Create(rec *Record, durable bool) (*File, error) {
 	return f, nil
 }
 
-// publish makes the record appear whole and locked, and never over another.
-func (f *File) publish(data []byte) (err error) {
-	draft := f.path + draftSuffix
-	if f.file, err = os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
-		return err
+// Replace writes the whole record anew, durably. A power failure leaves the old
+// or the new. written is false if the old is still in force.
+func (f *File) Replace(rec *Record) (written bool, err error) {
+	next := File{path: f.path}
+	err = next.publish(rec, func(draft *os.File) error {
+		if err := draft.Sync(); err != nil {
+			return err
+		}
+		return os.Rename(draft.Name(), f.path)
+	})
+	if err != nil {
+		return false, err
 	}
-	if err = lockFile(f.file); err == nil {
+	f.Close()
+	*f = next
+	if err := syncDir(filepath.Dir(f.path)); err != nil {
+		return true, fmt.Errorf("dataDir: sync the record: %w", err)
+	}
+	return true, nil
+}
+
+// publish writes a draft for place to rename, so that the record appears whole and locked.
+func (f *File) publish(rec *Record, place func(draft *os.File) error) error {
+	// JSON would replace such bytes, and the teardown would miss its target.
+	if !utf8.ValidString(strings.Join([]string{rec.IfName, rec.Netns.Path, rec.CNIArgs, rec.CNIPath}, " ")) {
+		return errors.New("CNI_IFNAME, CNI_NETNS, CNI_ARGS and CNI_PATH must be valid UTF-8")
+	}
+	data, h, err := encodeRecord(rec)
+	if err != nil {
+		return fmt.Errorf("encode the record: %w", err)
+	}
+	if f.file, err = os.OpenFile(f.path+draftSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return fmt.Errorf("dataDir: write the record: %w", err)
+	}
+	if f.header, err = h, lockFile(f.file); err == nil {
 		_, err = f.file.Write(data)
 	}
 	if err == nil {
-		err = unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, f.path, unix.RENAME_NOREPLACE)
-		if errors.Is(err, unix.EINVAL) { // The file system lacks the flag.
-			err = os.Rename(draft, f.path)
-		}
+		err = place(f.file)
 	}
 	if err != nil {
-		_ = os.Remove(draft)
+		_ = os.Remove(f.file.Name())
 		f.Close()
+		return fmt.Errorf("dataDir: write the record: %w", err)
 	}
-	return err
+	return nil
 }
 
 // RemoveDraft removes what a killed Create left. The caller holds the attachment's lock.
@@ -204,7 +229,7 @@ func (s Store) Read(name Name) (*Record, error) {
 	for {
 		data, err := readRecord(file, buffer[:])
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
+			return s.Read(name) // Removed since we opened it, or replaced.
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Name(), err)

@@ -41,7 +41,7 @@ type Record struct {
 	Damage string
 }
 
-// Intent is the part of a record that never changes.
+// Intent is the part of a record that never changes, except that a shim's ADD adds to its chain.
 type Intent struct {
 	Key
 	Created time.Time `json:"created"`
@@ -61,6 +61,8 @@ type Intent struct {
 	CNIPath       string `json:"cniPath"`
 	Path          string `json:"path"`
 	Chain         Chain  `json:"chain"`
+	// Shimmed is set if each delegate's ADD and DEL comes as a call of its own.
+	Shimmed bool `json:"shimmed,omitempty"`
 }
 
 // Options are the settings that govern an attachment's teardown.
@@ -132,6 +134,12 @@ type Progress struct {
 	Attempts       int       `json:"attempts,omitempty"`
 	NextRetry      time.Time `json:"nextRetry,omitzero"`
 	LastError      string    `json:"lastError,omitempty"`
+	// Repeated is set once a second pass of ADDs has begun through the shims.
+	Repeated bool `json:"repeated,omitempty"`
+	// Delayed is the time that predecessors have cost the shims' ADDs so far.
+	Delayed time.Duration `json:"delayed,omitempty"`
+	// IdleSince is when a shim's DEL last left the rest to its caller.
+	IdleSince time.Time `json:"idleSince,omitzero"`
 	// Result is the latest good result.
 	Result json.RawMessage `json:"-"`
 }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -57,11 +58,33 @@ func (s Store) TombstoneTime(name Name, kind Tombstone) time.Time {
 
 // WriteTombstone leaves a tombstone. Where both kinds exist, Occupied counts.
 func (s Store) WriteTombstone(name Name, kind Tombstone) error {
+	return s.writeTombstone(name, kind, nil)
+}
+
+// WriteTombstoneOf leaves a record's tombstone. That of a shimmed one lists its plugins,
+// since the DELs of the chain's others are not its to answer.
+func (s Store) WriteTombstoneOf(rec *Record, kind Tombstone) error {
+	var plugins []byte
+	for _, d := range rec.Chain.Delegates {
+		if rec.Shimmed {
+			plugins = append(plugins, d.Type+"/"...)
+		}
+	}
+	return s.writeTombstone(rec.Name(), kind, plugins)
+}
+
+// TombstoneLists reports whether the attachment's Finished tombstone lists the plugin.
+func (s Store) TombstoneLists(name Name, plugin string) bool {
+	plugins, _ := os.ReadFile(s.tombstonePath(name, Finished))
+	return strings.Contains("/"+string(plugins), "/"+plugin+"/")
+}
+
+func (s Store) writeTombstone(name Name, kind Tombstone, content []byte) error {
 	path := s.tombstonePath(name, kind)
-	err := os.WriteFile(path, nil, 0o600)
+	err := os.WriteFile(path, content, 0o600)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = os.MkdirAll(s.shard(name), 0o700); err == nil {
-			err = os.WriteFile(path, nil, 0o600)
+			err = os.WriteFile(path, content, 0o600)
 		}
 	}
 	keepNewest(s.shard(name), shardLimit, shardKeep)

@@ -11,6 +11,9 @@ import (
 //
 //	adding ──Commit──▶ attached
 //	   └──BeginRemoval──┴──▶ removing ──Postpone, after maxHold──▶ stuck
+//
+// Through shims, a record is attached between two calls: Extend leads back to
+// adding, and Pause back from removing.
 
 const (
 	firstRetry   = 2 * time.Second
@@ -51,6 +54,31 @@ func (r *Record) LoseLink() { r.Link, r.LinkChecked, r.LinkLeft = 0, true, true 
 
 // Commit marks the ADD as complete.
 func (r *Record) Commit() { r.State = Attached }
+
+// Extend adds the next delegate of a shimmed chain. In a repeated pass the pod
+// may be live, so the record stays attached whatever becomes of the call.
+func (r *Record) Extend(d Delegate) {
+	r.Chain.Delegates, r.Steps = append(r.Chain.Delegates, d), append(r.Steps, Step{Stage: Pending})
+	if !r.Repeated {
+		r.State = Adding
+	}
+}
+
+// Pause leaves the DELs that are still owed to the shims' caller. found is the
+// state in which this attempt found the record.
+func (r *Record) Pause(found State, now time.Time) {
+	r.IdleSince = now.UTC()
+	if found == Attached {
+		r.State, r.RemovingSince, r.Cause, r.Attempts = Attached, time.Time{}, "", 0
+	} else {
+		r.NextRetry = now.Add(firstRetry).UTC()
+	}
+}
+
+// PartlyDeleted reports whether any delegate has had its DEL.
+func (r *Record) PartlyDeleted() bool {
+	return slices.ContainsFunc(r.Steps, func(step Step) bool { return step.Stage == Deleted })
+}
 
 // BeginRemoval starts an attempt at the teardown.
 func (r *Record) BeginRemoval(cause string, now time.Time, rebooted bool) {

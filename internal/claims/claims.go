@@ -61,6 +61,11 @@ func newSet(intent *state.Intent, shown result) Set {
 // IsEmpty reports whether the key is the only claim.
 func (s Set) IsEmpty() bool { return len(s.hashes()) == 0 }
 
+// Covers reports whether the set has each of the other's claims.
+func (s Set) Covers(other Set) bool {
+	return len(common(other.hashes(), s.hashes())) == len(other.hashes())
+}
+
 // Shares reports whether the sets have a claim besides the key in common.
 func (s Set) Shares(other Set) bool {
 	return s.sharesName(other) || s.SharesAddress(other) || s.SharesDevice(other) || len(common(s.MACs, other.MACs)) > 0

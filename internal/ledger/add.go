@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,9 @@ import (
 
 // Add is the transaction: it hands a result to deliver, or leaves nothing behind.
 func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) error {
+	if r.isShim() && r.Config.PrevResult != nil {
+		return r.addStep(ctx, deliver)
+	}
 	entry, err := r.admit(ctx)
 	if err != nil {
 		return err
@@ -34,21 +38,8 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 	r.ensureReaper(a.rec)
 	r.removeTombstones()
 
-	err = cnierr.IO(pin.Create(entry.netns, a.rec.Pin))
-	if err == nil {
-		err = entry.predecessors.claim(ctx, a)
-	}
-	for position := 0; err == nil && position < len(a.rec.Steps); position++ {
-		if err = a.addDelegate(ctx, position, r.Netns, entry.netns); err == nil {
-			// Its result may show an address that a dead pod had.
-			err = entry.predecessors.claim(ctx, a)
-		}
-	}
-	if err == nil {
-		err = a.commit(ctx)
-	}
-	if err == nil {
-		err = r.answer(a.rec, deliver)
+	if err = cnierr.IO(pin.Create(entry.netns, a.rec.Pin)); err == nil {
+		err = r.addFrom(ctx, entry, 0, deliver)
 	}
 	if err != nil {
 		return a.rollBack(err)
@@ -56,16 +47,43 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 	return nil
 }
 
-// addDelegate gives the delegate the runtime's own path and not the pin:
-// plugins remember it, report it in their result and pass it to daemons.
-func (a *attachment) addDelegate(ctx context.Context, position int, path string, netns *pin.Namespace) error {
-	chain := &a.rec.Chain
+// addFrom runs the delegates from a position on, commits, and delivers the result.
+func (r *Request) addFrom(ctx context.Context, entry *admission, first int, deliver func(json.RawMessage) error) error {
+	a := entry.attachment
+	var output []byte
+	err := entry.predecessors.claim(ctx, a)
+	for position := first; err == nil && position < len(a.rec.Steps); position++ {
+		// The delegate gets the runtime's own path and not the pin: plugins
+		// remember it, report it in their result and pass it to daemons.
+		c := call{verb: "ADD", position: position, netns: r.Netns, input: r.Config.ShimInput}
+		if output, err = a.addDelegate(ctx, c, entry.netns); err == nil {
+			// Its result may show an address that a dead pod had.
+			err = entry.predecessors.claim(ctx, a)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if r.isShim() {
+		a.rec.Delayed = settleLimit - entry.predecessors.left
+	}
+	if err := a.commit(ctx); err != nil {
+		return err
+	}
+	if r.isShim() {
+		return printed(deliver(bytes.TrimSuffix(output, []byte("\n"))))
+	}
+	return r.answer(a.rec, deliver)
+}
+
+// addDelegate returns what the delegate printed.
+func (a *attachment) addDelegate(ctx context.Context, c call, netns *pin.Namespace) (output []byte, err error) {
+	chain, position := &a.rec.Chain, c.position
 	d := chain.Delegates[position]
 	previous, err := netconf.InVersionOf(chain, d, a.rec.Result)
 	if err != nil {
-		return fmt.Errorf("%s: prevResult: %w", netconf.Describe(position, d), err)
+		return nil, fmt.Errorf("%s: prevResult: %w", netconf.Describe(position, d), err)
 	}
-	c := call{verb: "ADD", position: position, netns: path}
 	if previous != nil {
 		c.extra = state.Object{"prevResult": previous}
 	}
@@ -74,22 +92,22 @@ func (a *attachment) addDelegate(ctx context.Context, position int, path string,
 	began := time.Now()
 	var result json.RawMessage
 	if err = a.beginCall(state.CallInfo{}); err == nil {
-		result, err = a.runCall(ctx, c)
+		output, err = a.runCall(ctx, c)
 	} else {
 		a.endCall()
 		err = notStarted(cnierr.IO(err))
 	}
 	if err == nil {
-		result, err = delegate.ConvertResult(result, netconf.VersionOf(chain, d), netconf.ChainVersion(chain))
+		result, err = delegate.ConvertResult(output, netconf.VersionOf(chain, d), netconf.ChainVersion(chain))
 		err = netconf.Redact(err, d.Config)
 	}
 	a.rec.EndAdd(position, result, time.Since(began), !errors.Is(err, delegate.ErrNotStarted), err)
 	link, linkErr := netns.LinkIndex(a.rec.IfName)
 	a.rec.NoteLink(position, link)
 	if err != nil {
-		return fmt.Errorf("%s failed ADD: %w", netconf.Describe(position, d), err)
+		return nil, fmt.Errorf("%s failed ADD: %w", netconf.Describe(position, d), err)
 	}
-	return linkErr
+	return output, linkErr
 }
 
 // commit must be on disk before the caller hears of success, or the reaper
@@ -108,6 +126,10 @@ func (r *Request) answer(rec *state.Record, deliver func(json.RawMessage) error)
 	if err == nil {
 		err = deliver(result)
 	}
+	return printed(err)
+}
+
+func printed(err error) error {
 	if err != nil {
 		return cnierr.IO(fmt.Errorf("print the result: %w", err))
 	}

@@ -51,6 +51,11 @@ func (r *Request) admit(ctx context.Context) (*admission, error) {
 	entry := &admission{attachment: a}
 	if err := r.prepare(ctx, entry); err != nil {
 		defer entry.close()
+		// Some plugins are meant for an interface that exists. It stays as safe as without us.
+		if r.isShim() && (errors.Is(err, errOccupied) || errors.Is(err, errOtherConfig)) {
+			r.removeTombstones()
+			return nil, ErrUntracked
+		}
 		return nil, r.refuse(a, err)
 	}
 	return entry, nil

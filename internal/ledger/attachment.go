@@ -143,7 +143,7 @@ func (a *attachment) remove(leave state.Tombstone) error {
 func (a *attachment) removeRecord(leave state.Tombstone) error {
 	// With no delegates known, a later DEL may have a config that does better.
 	if leave != state.NoTombstone && len(a.rec.Steps) > 0 {
-		_ = a.ledger.store.WriteTombstone(a.name, leave)
+		_ = a.ledger.store.WriteTombstoneOf(a.rec, leave)
 	}
 	if a.found.hasRecord() {
 		index := a.ledger.index()

@@ -19,7 +19,7 @@ func (r *Request) Del(ctx context.Context) error {
 		return nil // Its ADD was refused.
 	}
 	// A stuck attachment's retry may hang for longer than the runtime waits.
-	a, err := r.take(ctx, r.Key.Name(), func(rec *state.Record) bool { return rec != nil && r.warnIfStuck(rec) })
+	a, err := r.take(ctx, r.Key.Name(), func(rec *state.Record) bool { return rec != nil && r.covers(rec) && r.warnIfStuck(rec) })
 	if a == nil {
 		return err
 	}
@@ -30,6 +30,9 @@ func (r *Request) Del(ctx context.Context) error {
 		if err := a.disown("its key has been added again without the ledger"); err != nil {
 			return cnierr.IO(err)
 		}
+	}
+	if r.isShim() {
+		return r.delStep(ctx, a)
 	}
 	switch onDel(r.checkTombstone(a.found), r.hasChain()) {
 	case delNothing:
@@ -42,7 +45,7 @@ func (r *Request) Del(ctx context.Context) error {
 		if renamed := r.findRenamed(ctx); renamed != nil {
 			defer renamed.unlock()
 			r.ensureReaper(renamed.rec)
-			err := r.delFromRecord(ctx, renamed)
+			err := r.delFromRecord(ctx, renamed, &r.Config.Chain, 0)
 			if !renamed.found.hasRecord() {
 				_ = r.Config.Store.WriteTombstone(a.name, state.Finished)
 			}
@@ -54,10 +57,11 @@ func (r *Request) Del(ctx context.Context) error {
 		return r.delFromConfig(ctx, a, netns)
 	case delFromRecord:
 	}
-	return r.delFromRecord(ctx, a)
+	return r.delFromRecord(ctx, a, &r.Config.Chain, 0)
 }
 
-func (r *Request) delFromRecord(ctx context.Context, a *attachment) error {
+// delFromRecord tears down the delegates from floor on. callerChain is the chain as the DEL shows it.
+func (r *Request) delFromRecord(ctx context.Context, a *attachment, callerChain *state.Chain, floor int) error {
 	rec := a.rec
 	path := Absolute(r.Netns)
 	ours := slices.Contains([]string{"", rec.Netns.Path, rec.Alias}, path)
@@ -75,13 +79,13 @@ func (r *Request) delFromRecord(ctx context.Context, a *attachment) error {
 		a.tryStore()
 	}
 
-	why := &reason{occasion: runtimeDel, cause: "the runtime sent DEL", callerChain: &r.Config.Chain, withoutNetns: !pin.Holds(path, rec.Netns.ID)}
+	why := &reason{occasion: runtimeDel, cause: "the runtime sent DEL", callerChain: callerChain, floor: floor, withoutNetns: !pin.Holds(path, rec.Netns.ID)}
 	if !ours {
 		why = &reason{occasion: unasked, cause: "the runtime sent DEL for another namespace"}
 	}
 	err := a.teardown(ctx, why)
 	// The runtime is not kept waiting for what the plain chain would not have failed.
-	failed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.Owed() && step.Waiting == "" && !step.Removed })
+	failed := slices.ContainsFunc(rec.Steps[floor:], func(step state.Step) bool { return step.Owed() && step.Waiting == "" && !step.Removed })
 	switch {
 	case err == nil, r.warnIfStuck(rec):
 	case !ours || !failed:
@@ -147,7 +151,7 @@ func (r *Request) delFromConfig(ctx context.Context, a *attachment, netns *pin.N
 			r.warn("%v", err)
 		}
 	}
-	return r.delFromRecord(ctx, a)
+	return r.delFromRecord(ctx, a, &r.Config.Chain, 0)
 }
 
 // tryStore stores a record made from the request, so that a teardown that fails

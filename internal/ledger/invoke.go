@@ -29,6 +29,8 @@ type call struct {
 	chain *state.Chain
 	// extra is added to the delegate's config.
 	extra state.Object
+	// input, if set, is given in place of that config.
+	input []byte
 	// token and started are set for a call that is kept in the record.
 	token   string
 	started func(delegate.Trace)
@@ -65,6 +67,9 @@ func (l *Ledger) invoke(ctx context.Context, rec *state.Record, c call) (output 
 		Timeout: d.Timeout,
 		Token:   cmp.Or(c.token, delegate.NewToken(string(rec.Name()))),
 		Started: c.started,
+	}
+	if c.input != nil {
+		process.Stdin = [][]byte{c.input}
 	}
 	if path := joinPaths(rec.Path, os.Getenv("PATH")); path != os.Getenv("PATH") {
 		process.Env = append(process.Env, "PATH="+path)

@@ -115,7 +115,12 @@ func (l *Ledger) planLocked(name state.Name, rec *state.Record, readErr error, p
 				outcome.since = earlier
 			}
 		}
-		outcome.Until = outcome.since.Add(*cmp.Or(policy.Grace, &rec.Options.OrphanGrace))
+		idle := outcome.since
+		// The caller of a shim may be between two DELs.
+		if rec.IdleSince.After(idle) && !rec.IdleSince.After(policy.now) {
+			idle = rec.IdleSince
+		}
+		outcome.Until = idle.Add(*cmp.Or(policy.Grace, &rec.Options.OrphanGrace))
 	}
 	switch {
 	case outcome.Verdict.MayLive():

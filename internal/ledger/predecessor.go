@@ -26,6 +26,8 @@ type settlement struct {
 	ledger *Ledger
 	left   time.Duration
 	tried  map[state.Name]bool
+	// published is set once this call has published its claims.
+	published bool
 	// outlasted are the records whose exclusive DEL was still running when our first delegate started.
 	outlasted []*state.Record
 }
@@ -64,8 +66,8 @@ func (s *settlement) claim(ctx context.Context, a *attachment) (err error) {
 	if a.ledger.index().Entry(a.rec) == a.indexEntry {
 		return nil
 	}
-	first := a.indexEntry == ""
-	if !first {
+	first := !s.published
+	if s.published = true; !first {
 		if err := a.save(); err != nil {
 			return cnierr.IO(err)
 		}

@@ -41,14 +41,27 @@ func (l *Ledger) Release(ctx context.Context, key state.Key, options ReleaseOpti
 	return err
 }
 
-// Disown drops the pins and records of a network's live attachments without any
-// DEL, for when the runtime will send theirs straight to the plugins. What is
-// dead stays, to be torn down. It returns how many it dropped.
-func (l *Ledger) Disown(ctx context.Context, network string) (dropped int, failures error) {
+// Disown drops the pins and records of a wrapped network's live attachments
+// without any DEL, for when the runtime will send theirs straight to the plugins.
+// What is dead stays, to be torn down. It returns how many it dropped.
+func (l *Ledger) Disown(ctx context.Context, network string) (int, error) {
+	// A tombstone must not answer for a pod that is added under its key while we are away.
+	defer l.store.RemoveTombstones(network)
+	return l.disownLive(ctx, "its network was unwrapped", func(name state.Name, rec *state.Record) bool {
+		return name.InNetwork(network) && (rec == nil || !rec.Shimmed)
+	})
+}
+
+// DisownShimmed is Disown for every attachment that came through shims.
+func (l *Ledger) DisownShimmed(ctx context.Context) (int, error) {
+	return l.disownLive(ctx, "the shims were taken out", func(_ state.Name, rec *state.Record) bool { return rec != nil && rec.Shimmed })
+}
+
+func (l *Ledger) disownLive(ctx context.Context, reason string, wanted func(state.Name, *state.Record) bool) (dropped int, failures error) {
 	names, failures := l.store.NamesAndPins()
 	observer := l.observer()
 	for _, name := range names {
-		if !name.InNetwork(network) {
+		if rec, _ := l.store.Read(name); !wanted(name, rec) {
 			continue
 		}
 		a, err := l.take(ctx, name, l.lockWait)
@@ -58,19 +71,18 @@ func (l *Ledger) Disown(ctx context.Context, network string) (dropped int, failu
 		}
 		observer.Census.Expire()
 		switch {
+		case !wanted(name, a.rec):
 		case !a.found.hasRecord():
 			err = a.unpin()
 		case a.rec.State == state.Attached && observer.Judge(a.rec).MayLive():
 			// Multus and CRI-O send DEL from a cached config that still names us,
 			// and that DEL is then passed on.
-			if err = a.disown("its network was unwrapped"); err == nil {
+			if err = a.disown(reason); err == nil {
 				dropped++
 			}
 		}
 		a.unlock()
 		failures = errors.Join(failures, err)
 	}
-	// A tombstone must not answer for a pod that is added under its key while we are away.
-	l.store.RemoveTombstones(network)
 	return dropped, failures
 }

@@ -86,6 +86,7 @@ func (r *Request) newRecord(netns pin.ID, at state.State, stage state.Stage) *st
 			CNIPath:       r.CNIPath,
 			Path:          os.Getenv("PATH"),
 			Chain:         r.Config.Chain,
+			Shimmed:       r.isShim(),
 		},
 		Progress: state.NewProgress(at, stage, len(r.Config.Chain.Delegates)),
 	}

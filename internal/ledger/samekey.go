@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,8 @@ import (
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
+
+var errOtherConfig = errors.New("already attached with another config")
 
 // settleKey deals with what an ADD found under its own key. It reports whether
 // that already answers the ADD; if not, the key is free.
@@ -47,7 +50,12 @@ func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Names
 	switch {
 	case err != nil:
 		return false, err
+	case old.Shimmed && !r.isShim() && r.Config.PrevResult != nil && old.State == state.Attached:
+		// A key has one record, and the entry's delegates need it.
+		return false, cnierr.IO(a.disown("a ledger entry follows its shims"))
 	case verdict.Fate == liveness.Dead, verdict.Fate == liveness.Abandoned && !old.Pinned():
+	case old.PartlyDeleted():
+		verdict.Reason = "its DELs were broken off"
 	case link == 0 && old.Link != 0:
 		// Someone may have run its DEL without us, so a failure of ours proves nothing.
 		old.Alias = Absolute(r.Netns)
@@ -56,8 +64,10 @@ func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Names
 		verdict.Reason = "it has been silenced"
 	case old.Result == nil || !a.found.hasRecord():
 		return false, cnierr.TryAgain(fmt.Errorf("%s is already attached, but its record is damaged; DEL it first", r.Key))
+	case r.isShim():
+		return r.beginPass(a)
 	case !netconf.SameChain(&old.Chain, &r.Config.Chain):
-		return false, cnierr.TryAgain(fmt.Errorf("%s is already attached with another config; DEL it first", r.Key))
+		return false, cnierr.TryAgain(fmt.Errorf("%s is %w; DEL it first", r.Key, errOtherConfig))
 	default:
 		return true, a.saveAlias(Absolute(r.Netns))
 	}

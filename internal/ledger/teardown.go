@@ -36,6 +36,8 @@ type reason struct {
 	cause    string
 	// callerChain is the config of the runtime's DEL.
 	callerChain *state.Chain
+	// floor is the position of the delegate whose shim has the DEL. Those before it get calls of their own.
+	floor int
 	// withoutNetns is set if that DEL's CNI_NETNS does not name the namespace.
 	withoutNetns bool
 	// podIsDead is the runtime's word that the namespace is no pod's, though it may still be named.
@@ -76,6 +78,10 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 	}
 	if notOurs, is := errors.AsType[notOursError](err); is {
 		why.disowned, err = true, a.disown(notOurs.Error())
+	} else if err == nil && len(rec.Owed()) > 0 {
+		t.target.inspect()
+		rec.Pause(found, time.Now())
+		a.trySave()
 	} else if err == nil {
 		a.trySave()
 		if err = a.ledger.sendDevicesHome(rec); err == nil || rec.HoldIsOver(time.Now()) {
@@ -126,7 +132,7 @@ func (t *teardown) prepare(found state.State) {
 	}
 	t.target.inspect()
 	// A new ADD under the key needs the old one's DEL, whoever took its link.
-	bypassed := found == state.Attached && rec.LinkLeft && t.why.occasion != runtimeDel
+	bypassed := found == state.Attached && rec.LinkLeft && rec.Steps[rec.Owner].Owed() && t.why.occasion != runtimeDel
 	rec.Bypassed = (rec.Bypassed || bypassed) && (t.why.occasion == unasked || t.why.occasion == release)
 	if later := t.why.callerChain; later != nil && len(later.Delegates) > 0 {
 		for position := range rec.Steps {
@@ -140,6 +146,9 @@ func (t *teardown) prepare(found state.State) {
 func (t *teardown) undoSteps(ctx context.Context, hurry bool) (stopped time.Time, unfinished error) {
 	rec := t.rec
 	for _, position := range slices.Backward(rec.Owed()) {
+		if position < t.why.floor && !rec.Steps[t.why.floor].Owed() {
+			break
+		}
 		if rec.Call != nil || ctx.Err() != nil {
 			return time.Now(), cmp.Or(unfinished, context.Cause(ctx))
 		}

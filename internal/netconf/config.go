@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,6 +59,8 @@ type Config struct {
 	PrevResult   json.RawMessage
 	// Valid is nil if the input has no list of valid attachments.
 	Valid []types.GCAttachment
+	// ShimInput is set for a call of a shim: the input of its one delegate, as it came.
+	ShimInput []byte
 
 	badKeys, badChain error
 }
@@ -68,7 +69,7 @@ type Config struct {
 func Parse(data []byte) *Config {
 	var entry state.Object
 	unreadable := json.Unmarshal(data, &entry)
-	keys := keysOf(entry)
+	keys := &keyReader{object: entry, exact: true}
 	onDelError := keys.choice("onDelError", "auto", "continue", "stop")
 	c := &Config{
 		Network: keys.text("name"),
@@ -99,7 +100,7 @@ func Parse(data []byte) *Config {
 		c.PrevResult, err = delegate.ConvertResult(previous, c.Version(), c.Version())
 		keys.note("prevResult", err)
 	}
-	chainKeys := keysOf(entry)
+	chainKeys := &keyReader{object: entry, exact: true}
 	delegates := c.readDelegates(chainKeys, keys)
 	c.badKeys = cmp.Or(cnierr.Wrap(types.ErrDecodingFailure, unreadable), keys.err)
 	if c.badChain = chainKeys.err; c.badChain == nil {
@@ -129,7 +130,7 @@ func (c *Config) readDelegates(chain, options *keyReader) (delegates []state.Del
 		}
 		plugin.capabilities()
 
-		own := options.descend(position+".ledger", plugin.value("ledger"))
+		own := options.descend(position+".ledger", plugin.object["ledger"])
 		own.allowOnly("timeout", "cniVersion", "netnsPath", "lateDel")
 		d.SafeLateDel = own.choice("lateDel", "auto", "safe") == "safe"
 		d.Timeout = own.duration("timeout", c.Timeout, 1)
@@ -188,9 +189,8 @@ func (c *Config) Err() error {
 // delegate declares and the entry does not: the runtime would silently drop it.
 func (c *Config) UndeclaredCapability() error {
 	for i, d := range c.Chain.Delegates {
-		wanted := capabilitiesOf(d)
-		for _, capability := range slices.Sorted(maps.Keys(wanted)) {
-			if wanted[capability] && !c.Capabilities[capability] {
+		for _, capability := range Declared(d) {
+			if !c.Capabilities[capability] {
 				return Invalid("capabilities", fmt.Errorf("%s declares %q, so the %s entry must too, or the runtime will not pass it",
 					Describe(i, d), capability, Type))
 			}

@@ -20,6 +20,15 @@ func Describe(position int, d state.Delegate) string {
 
 func capabilitiesOf(d state.Delegate) map[string]bool { return keysOf(d.Config).capabilities() }
 
+// Declared returns the capabilities that the delegate asks for, sorted.
+func Declared(d state.Delegate) []string {
+	declared := capabilitiesOf(d)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(declared)), func(capability string) bool { return !declared[capability] })
+}
+
+// Text returns the string under one of the delegate's keys, or "".
+func Text(d state.Delegate, key string) string { return keysOf(d.Config).text(key) }
+
 // IPAMOf returns the type of the delegate's IPAM plugin, or "".
 func IPAMOf(d state.Delegate) string { return keysOf(d.Config).child("ipam").text("type") }
 

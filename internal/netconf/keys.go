@@ -23,6 +23,8 @@ type keyReader struct {
 	parent *keyReader
 	path   string
 	err    error
+	// exact is for the ledger's own keys. libcni and plugins read theirs in any letter case.
+	exact bool
 }
 
 // Invalid returns the error for a bad value of a config key.
@@ -42,12 +44,26 @@ func (k *keyReader) note(key string, problem error) {
 	}
 }
 
-// value returns nil for a key that is missing or null.
-func (k *keyReader) value(key string) json.RawMessage {
-	if string(k.object[key]) == "null" {
-		return nil
+// spellings returns the object's keys that stand for key, in the order in which
+// a plugin reads them from libcni, which sorts.
+func (k *keyReader) spellings(key string) (found []string) {
+	for spelling := range k.object {
+		if strings.EqualFold(spelling, key) {
+			found = append(found, spelling)
+		}
 	}
-	return k.object[key]
+	slices.Sort(found)
+	return found
+}
+
+// value returns nil for a key that is missing or null.
+func (k *keyReader) value(key string) (value json.RawMessage) {
+	for _, spelling := range k.spellings(key) {
+		if (spelling == key || !k.exact) && string(k.object[spelling]) != "null" {
+			value = k.object[spelling]
+		}
+	}
+	return value
 }
 
 // readKey does not quote a value of the wrong type, which may be a secret.
@@ -65,8 +81,14 @@ func readKey[T any](k *keyReader, key, wanted string, fallback T) T {
 
 func (k *keyReader) text(key string) string { return readKey(k, key, "a string", "") }
 
-func (k *keyReader) capabilities() map[string]bool {
-	return readKey[map[string]bool](k, "capabilities", "an object of true and false values", nil)
+func (k *keyReader) capabilities() (declared map[string]bool) {
+	for _, spelling := range k.spellings("capabilities") {
+		if json.Unmarshal(k.object[spelling], &declared) != nil {
+			k.note(spelling, errors.New("must be an object of true and false values"))
+			return nil
+		}
+	}
+	return declared
 }
 
 func (k *keyReader) child(key string) *keyReader { return k.descend(key, k.value(key)) }

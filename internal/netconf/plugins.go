@@ -2,6 +2,7 @@ package netconf
 
 import (
 	"slices"
+	"strings"
 
 	"cni-ledger/state"
 )
@@ -22,9 +23,38 @@ type Traits struct {
 	RunsNetworks bool
 	// DeviceKeys name the host device that it takes, besides deviceID and pciBusID.
 	DeviceKeys []string
+	// NoShim: it is an IPAM plugin, or has nothing to leak.
+	NoShim bool
+	// Appended: its installer appends it to the node's list, and takes it out again.
+	Appended bool
+	// Mirrored: it is an IPAM plugin whose controller reads the first entry's ipam.
+	Mirrored bool
+	// Reader is another program that looks for it in a config.
+	Reader *Reader
 }
 
-var safe = Traits{SafeLateDel: true}
+// A Reader is a program that no longer finds a plugin once that is wrapped.
+type Reader struct {
+	// Effect says what happens then.
+	Effect string
+	// Fatal is set if pods fail, and not just a feature.
+	Fatal bool
+	// OnlyDefinitions is set if it reads NetworkAttachmentDefinitions and no files.
+	OnlyDefinitions bool
+	// Key and Value, if set, single out the configs that it reads.
+	Key, Value string
+}
+
+var (
+	safe     = Traits{SafeLateDel: true}
+	safeIPAM = Traits{SafeLateDel: true, NoShim: true}
+	// multi-networkpolicy-iptables goes by the type of the first plugin.
+	policed = Traits{SafeLateDel: true, Reader: &Reader{Effect: "multi-networkpolicy, if it runs, will enforce no policy on this network"}}
+	// ovn-kubernetes and kube-ovn each pick their definitions by type.
+	ovn = &Reader{Effect: "OVN would ignore the network", Fatal: true, OnlyDefinitions: true}
+	// kube-router looks for the bridge entry at start.
+	kubeRouter = &Reader{Effect: "kube-router would crash at its next start", Fatal: true, Key: "bridge", Value: "kube-bridge"}
+)
 
 // plugins is the only place that knows a plugin by its name. Each row gives its source.
 //
@@ -33,33 +63,53 @@ var safe = Traits{SafeLateDel: true}
 var plugins = map[string]Traits{
 	// containernetworking/plugins v1.10.0, each one's cmdDel. portmap also
 	// flushes the UDP conntrack entries of its host ports, which traffic renews.
-	"bridge": safe, "ptp": safe, "macvlan": safe, "ipvlan": safe, "vlan": safe, "tap": safe, "dummy": safe, "loopback": safe,
+	"ptp": safe, "macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
+	"bridge":    {SafeLateDel: true, Reader: kubeRouter},
+	"loopback":  {SafeLateDel: true, NoShim: true},
 	"bandwidth": safe, "firewall": safe, "portmap": safe, "tuning": safe, "vrf": safe,
-	"host-local": safe, "static": safe, "dhcp": safe,
+	"host-local": safeIPAM, "static": safeIPAM, "dhcp": safeIPAM,
 	"host-device": {SafeLateDel: true, SkipsIPAM: true, DeviceKeys: []string{"device", "hwaddr", "kernelpath"}},
 	"sbr":         {SafeLateDel: true, NeedsNetns: true},
 
 	// flannel-io/cni-plugin, doCmdDel: replays what it saved under the container ID.
 	"flannel": safe,
 	// whereabouts, DeallocateIP: by container ID and ifname.
-	"whereabouts": safe,
+	"whereabouts": {SafeLateDel: true, NoShim: true, Mirrored: true},
+	// Spiderpool's IPAM plugin.
+	"spiderpool": {NoShim: true},
 	// istio, CmdDelete, and linkerd2-proxy-init, cmdDel: they do nothing.
-	"istio-cni": safe, "linkerd-cni": safe,
+	"istio-cni": {SafeLateDel: true, Appended: true}, "linkerd-cni": {SafeLateDel: true, Appended: true},
 	// bond-cni, cmdDel: acts only in CNI_NETNS.
 	"bond": safe,
 	// sriov-cni, CmdDel: by container ID. It resets the VF unless CNI_NETNS is
 	// empty, which the guard sees to once the device has left the pin.
-	"sriov": safe,
+	"sriov": policed,
 	// ovs-cni, GetOvsPortForContIface: finds its port by the path string.
 	"ovs": {WantsRuntimePath: true},
 	// ovn-kubernetes, UnconfigureInterface: its daemon opens the path, and sees only the runtime's directory.
-	"ovn-k8s-cni-overlay": {WantsRuntimePath: true},
+	"ovn-k8s-cni-overlay": {WantsRuntimePath: true, Reader: ovn},
+	"kube-ovn":            {Reader: ovn},
 	// multus-cni, pkg/multus: delegateAdd and delegateDel.
 	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true},
 }
 
 // TraitsOf returns the traits of a plugin type.
 func TraitsOf(pluginType string) Traits { return plugins[pluginType] }
+
+// WantsShim reports whether a binary in the plugins' directory should get a shim.
+func WantsShim(name string) bool {
+	traits := TraitsOf(name)
+	return !traits.NoShim && !traits.RunsNetworks && !strings.HasPrefix(name, Type) && !strings.HasSuffix(name, "-ipam")
+}
+
+// ReaderOf returns the program that would miss the delegate if that were wrapped, or nil.
+func ReaderOf(d state.Delegate, inDefinition bool) *Reader {
+	reader := TraitsOf(d.Type).Reader
+	if reader == nil || reader.OnlyDefinitions && !inDefinition || reader.Key != "" && Text(d, reader.Key) != reader.Value {
+		return nil
+	}
+	return reader
+}
 
 // KnownSafe reports whether the table has SafeLateDel for the delegate and its IPAM.
 func KnownSafe(d state.Delegate) bool {

@@ -18,8 +18,8 @@ func RequestsOf(chain *state.Chain, cniArgs string) (r Requests) {
 	sources := []*keyReader{runtime, shared.child("args").child("cni")}
 	for _, d := range chain.Delegates {
 		own := keysOf(d.Config)
-		sources = append(sources, own, own.child("args").child("cni"))
-		r.Devices = append(r.Devices, runtime.text("deviceID"))
+		sources = append(sources, own, own.child("args").child("cni"), own.child("runtimeConfig"))
+		r.Devices = append(r.Devices, runtime.text("deviceID"), own.child("runtimeConfig").text("deviceID"))
 		for _, key := range append([]string{"deviceID", "pciBusID"}, TraitsOf(d.Type).DeviceKeys...) {
 			r.Devices = append(r.Devices, cmp.Or(shared.text(key), own.text(key)))
 		}

@@ -1,0 +1,161 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/device"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// Through shims, a chain comes one plugin at a time. Its first ADD is an
+// ordinary one with one delegate. This file has the later ADDs, which add a step
+// to that record, and the DELs, which each undo one.
+
+// ErrUntracked is the answer to a shim's call that is no step of an attachment.
+// Nothing has been run for it.
+var ErrUntracked = errors.New("the call is for the plugin itself")
+
+func (r *Request) isShim() bool { return r.Config.ShimInput != nil }
+
+// covers reports whether the record knows the plugins that the request is for.
+func (r *Request) covers(rec *state.Record) bool {
+	if !r.isShim() {
+		return true
+	}
+	sameType, _ := netconf.Positions(&rec.Chain, &r.Config.Chain)
+	return rec.Shimmed && len(sameType) > 0
+}
+
+// hasAdded reports whether the record has a step that succeeded with the request's input.
+func (r *Request) hasAdded(rec *state.Record) bool {
+	_, sameInput := netconf.Positions(&rec.Chain, &r.Config.Chain)
+	return rec.Shimmed && slices.ContainsFunc(sameInput, func(position int) bool { return rec.Steps[position].Stage == state.Added })
+}
+
+// beginPass is settleKey for a first ADD that finds its attachment alive.
+func (r *Request) beginPass(a *attachment) (repeated bool, err error) {
+	a.rec.Repeated, a.rec.Alias = true, Absolute(r.Netns)
+	if err := a.save(); err != nil {
+		return false, cnierr.IO(err)
+	}
+	if !r.hasAdded(a.rec) {
+		return false, errOtherConfig
+	}
+	return true, nil
+}
+
+// addStep answers a shim's ADD that has a prevResult.
+func (r *Request) addStep(ctx context.Context, deliver func(json.RawMessage) error) error {
+	a, err := r.take(ctx, r.Key.Name(), nil)
+	if err != nil {
+		return err
+	}
+	entry := &admission{attachment: a}
+	defer entry.close()
+	entry.netns, _ = pin.Open(r.Netns)
+	rec := a.rec
+	undone := cnierr.TryAgain(fmt.Errorf("the earlier plugins of %s have been torn down; start again", r.Key))
+	switch {
+	case entry.netns == nil && a.found.hasRecord() && rec.Shimmed && Absolute(r.Netns) == rec.Netns.Path:
+		return cnierr.TryAgain(fmt.Errorf("the namespace of %s has gone in mid-chain", r.Key))
+	case entry.netns == nil:
+		return ErrUntracked
+	case !a.found.hasRecord() && r.inPrevResult() && r.checkTombstone(a.found).tombstone == state.Finished:
+		return undone
+	case !a.found.hasRecord():
+		r.removeTombstones()
+		return ErrUntracked
+	case !rec.Shimmed || rec.Netns.ID != entry.netns.ID || liveness.Rebooted(rec) || len(rec.Steps) == netconf.MaxDelegates:
+		return ErrUntracked
+	case rec.State != state.Attached || rec.PartlyDeleted():
+		return undone
+	}
+	r.ensureReaper(rec)
+	// A runtime caches the result of a whole chain, so this ADD belongs to a later one.
+	rec.Repeated = rec.Repeated || claims.AddedWithoutUs(r.Key, rec.Created)
+	if rec.Repeated && r.hasAdded(rec) {
+		return r.answer(rec, deliver)
+	}
+
+	if err = r.extend(ctx, entry); err == nil {
+		err = r.addFrom(ctx, entry, len(a.rec.Steps)-1, deliver)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case rec.Repeated:
+		a.trySave()
+		return err
+	}
+	return a.rollBack(err)
+}
+
+// extend stores the request's plugin as the record's next step.
+func (r *Request) extend(ctx context.Context, entry *admission) error {
+	a := entry.attachment
+	if err := r.checkConfig(); err != nil {
+		return err
+	}
+	next, d := *a.rec, r.Config.Chain.Delegates[0]
+	if r.Config.Version() != netconf.ChainVersion(&next.Chain) {
+		d.CNIVersion = r.Config.Version()
+	}
+	next.Extend(d)
+	entry.predecessors = newSettlement(a.ledger)
+	entry.predecessors.left -= next.Delayed
+	if !claims.Of(a.rec).Covers(claims.Of(&next)) {
+		entry.predecessors.clear(ctx, &next)
+	}
+	next.Devices = netconf.RequestsOf(&next.Chain, "").Devices
+	added := slices.DeleteFunc(slices.Clone(next.Devices), func(id string) bool { return slices.Contains(a.rec.Devices, id) })
+	next.HostDevices = append(next.HostDevices, device.Note(added)...)
+
+	a.indexEntry = a.ledger.index().Entry(a.rec)
+	written, err := a.file.Replace(&next)
+	if written {
+		a.rec = &next
+	}
+	return cnierr.IO(err)
+}
+
+// delStep answers a shim's DEL. The steps after its own that are still owed
+// have left the config, and go first.
+func (r *Request) delStep(ctx context.Context, a *attachment) error {
+	if !a.found.hasRecord() {
+		if r.checkTombstone(a.found).tombstone == state.Finished && r.Config.Store.TombstoneLists(a.name, r.Config.Chain.Delegates[0].Type) {
+			return nil
+		}
+		return ErrUntracked
+	}
+	if !r.covers(a.rec) {
+		return ErrUntracked
+	}
+	position := r.stepToDelete(a.rec)
+	if a.rec.Steps[position].Stage == state.Deleted && len(a.rec.Owed()) > 0 {
+		return nil
+	}
+	return r.delFromRecord(ctx, a, netconf.UpTo(&a.rec.Chain, position, &r.Config.Chain), position)
+}
+
+// stepToDelete tells the steps of one type apart: by their input, and then the last that is owed.
+func (r *Request) stepToDelete(rec *state.Record) int {
+	candidates, sameInput := netconf.Positions(&rec.Chain, &r.Config.Chain)
+	if len(sameInput) > 0 {
+		candidates = sameInput
+	}
+	for _, position := range slices.Backward(candidates) {
+		if rec.Steps[position].Owed() {
+			return position
+		}
+	}
+	return candidates[0]
+}

@@ -1,0 +1,109 @@
+package plugin
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/utils"
+
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
+)
+
+// A shim is this binary, called under a plugin's name in a directory of shims.
+type shim struct {
+	plugin, dir string
+	// cniPath is CNI_PATH as it would be without the shims.
+	cniPath string
+}
+
+func calledAsShim() (s shim, called bool) {
+	if s.plugin = filepath.Base(os.Args[0]); s.plugin == Type {
+		return s, false
+	}
+	if s.dir, called = shimDir(filepath.Dir(os.Args[0])); !called {
+		return s, false
+	}
+	dirs := append(filepath.SplitList(os.Getenv("CNI_PATH")), s.dir)
+	var plain []string
+	for _, dir := range dirs {
+		// Multus's binDir has taken the place of the plugins' directory.
+		if resolved, isShims := shimDir(dir); !isShims {
+			plain = append(plain, dir)
+		} else if parent := filepath.Dir(resolved); !slices.Contains(dirs, parent) && !slices.Contains(plain, parent) {
+			plain = append(plain, parent)
+		}
+	}
+	s.cniPath = strings.Join(plain, ":")
+	return s, true
+}
+
+// shimDir reports whether dir is a directory of shims, or a link to one.
+func shimDir(dir string) (resolved string, is bool) {
+	if resolved = filepath.Clean(ledger.Absolute(dir)); filepath.Base(resolved) != netconf.ShimDir {
+		resolved, _ = filepath.EvalSymlinks(resolved)
+	}
+	return resolved, filepath.Base(resolved) == netconf.ShimDir
+}
+
+func (s shim) main() int {
+	var messages heldStderr
+	err := s.serve(&messages)
+	messages.flush()
+	if errors.Is(err, ledger.ErrUntracked) {
+		err = s.becomePlugin()
+	}
+	if err != nil {
+		return exitWith(cniError(err))
+	}
+	return 0
+}
+
+// serve leaves whatever it cannot read to the plugin, which has its own errors for that.
+func (s shim) serve(messages io.Writer) error {
+	op := os.Getenv("CNI_COMMAND")
+	if op != "ADD" && op != "DEL" || len(delegate.Owners()) > 0 {
+		return ledger.ErrUntracked
+	}
+	size, err := copyStdin(math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	input, err := io.ReadAll(io.NewSectionReader(os.Stdin, 0, min(size, maxInput)))
+	config := netconf.ReadShimSettings(s.dir).ForShim(s.plugin, input)
+	args := &skel.CmdArgs{
+		ContainerID: os.Getenv("CNI_CONTAINERID"), IfName: os.Getenv("CNI_IFNAME"), Netns: os.Getenv("CNI_NETNS"),
+		Args: os.Getenv("CNI_ARGS"), Path: s.cniPath, NetnsOverride: os.Getenv("CNI_NETNS_OVERRIDE"),
+	}
+	if err != nil || config == nil || utils.ValidateContainerID(args.ContainerID) != nil ||
+		utils.ValidateInterfaceName(args.IfName) != nil || utils.ValidateNetworkName(config.Network) != nil {
+		return ledger.ErrUntracked
+	}
+	return serve(op, newRequest(config, args, messages))
+}
+
+// becomePlugin returns only if it fails.
+func (s shim) becomePlugin() error {
+	binary, err := delegate.Find(s.plugin, s.cniPath)
+	if err == nil {
+		err = os.Setenv("CNI_PATH", s.cniPath)
+	}
+	if err != nil {
+		return err
+	}
+	// As libcni does, wait for an installer that is still writing the binary.
+	for deadline := time.Now().Add(5 * time.Second); ; time.Sleep(100 * time.Millisecond) {
+		if err := syscall.Exec(binary, []string{binary}, os.Environ()); !errors.Is(err, syscall.ETXTBSY) || time.Now().After(deadline) {
+			return &os.PathError{Op: "exec", Path: binary, Err: err}
+		}
+	}
+}
