@@ -16,3 +16,5 @@ require (
 )
 
 require github.com/vishvananda/netlink v1.3.1
+
+require github.com/pelletier/go-toml/v2 v2.4.3

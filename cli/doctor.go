@@ -8,13 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/containernetworking/cni/pkg/utils"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"cni-ledger/cli/conflist"
 	"cni-ledger/internal/netconf"
-	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -41,12 +38,16 @@ func defineDoctor(flags *pflag.FlagSet) func(*session) error {
 	n := defineNode(flags)
 	return func(s *session) error {
 		d := &doctor{session: s, stores: []state.Store{s.store}}
-		cniPath := n.binDir
+		if err := n.locate(); err != nil {
+			d.problem(err.Error(), "until then, "+n.chosen)
+		}
+		cniPath := n.cniPath()
 		if fromEnvironment := os.Getenv("CNI_PATH"); fromEnvironment != "" && !flags.Changed("bin-dir") {
 			cniPath = fromEnvironment
 		}
 		d.checkKernel()
 		d.checkConfigs(n, cniPath)
+		d.checkProtection(n)
 		for _, d.store = range d.stores {
 			d.checkDirectory("dataDir", d.store.DataDir)
 			d.checkDirectory("runDir", d.store.RunDir)
@@ -78,72 +79,7 @@ func (d *doctor) checkKernel() {
 	}
 	defer netns.Close()
 	if netns.ID.Cookie == 0 {
-		d.note("the kernel has no namespace cookies, so a teardown whose pin is lost gets a stand-in namespace", "Linux 5.14 has them")
-	}
-}
-
-func (d *doctor) checkConfigs(n *node, cniPath string) {
-	paths, err := n.configs()
-	if err != nil {
-		d.problem(err.Error(), "name the runtime's config directory with --conf-dir")
-	} else if len(paths) == 0 {
-		d.note("no network config in "+n.confDir, "name the runtime's config directory with --conf-dir")
-	}
-	for i, path := range paths {
-		file, err := editConfig(path, conflist.Inspect)
-		if err != nil {
-			d.problem(err.Error(), "correct or remove the file")
-			continue
-		}
-		if len(file.Text) != len(file.original) {
-			d.problem(path+" starts with a byte-order mark, which runtimes reject", "run `"+d.suggest("wrap", "-w", path)+"`, which drops it")
-		}
-		for _, network := range file.Networks {
-			if network.Entry != nil {
-				d.checkEntry(path, network, cniPath)
-			} else if i == 0 {
-				d.note(path+", the runtime's network, is not behind the ledger", "run `"+d.suggest("install")+"`")
-			}
-		}
-	}
-}
-
-func (d *doctor) checkEntry(path string, network conflist.Network, cniPath string) {
-	entry := network.Entry
-	report := func(err error, advice string) {
-		if err != nil {
-			d.problem(path+": "+err.Error(), advice)
-		}
-	}
-	if invalid := utils.ValidateNetworkName(network.Name); invalid != nil {
-		report(invalid, "use only letters, digits, dots, hyphens and underscores")
-	}
-	report(entry.Err(), "correct the key; until then every ADD is refused")
-	report(entry.UndeclaredCapability(), "add it to the capabilities of the "+netconf.Type+" entry")
-	_, err := delegate.Find(netconf.Type, cniPath)
-	report(err, "run `"+d.suggest("install")+"`, or name the plugin directory with --bin-dir")
-	report(entry.MissingDelegate(cniPath), "install the plugin, or name its directory with --bin-dir")
-	report(entry.MissingIPAM(cniPath), "install the plugin, or name its directory with --bin-dir")
-
-	outside := network.Outside
-	if !network.OnlyInlined {
-		// libcni appends these to the list.
-		entries, _ := os.ReadDir(filepath.Join(filepath.Dir(path), network.Name))
-		for _, file := range entries {
-			if filepath.Ext(file.Name()) == ".conf" {
-				outside = append(outside, filepath.Join(network.Name, file.Name()))
-			}
-		}
-	}
-	if len(outside) > 0 {
-		d.problem(fmt.Sprintf("%s: plugins %q are outside the ledger's entry, so their failure rolls nothing back", path, outside),
-			"move them into the delegates of one "+netconf.Type+" entry")
-	}
-	if !slices.Contains(d.stores, entry.Store) && !d.flags.Changed("data-dir") {
-		d.stores = append(d.stores, entry.Store)
-	}
-	if entry.Store.DataDir != state.DefaultDataDir {
-		d.note(path+" has its own dataDir, which a DEL stripped of its config cannot find", "prefer the default under Multus")
+		d.note("the kernel has no namespace cookies, so a teardown whose pin is lost gets an empty CNI_NETNS", "Linux 5.14 has them")
 	}
 }
 

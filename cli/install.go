@@ -2,189 +2,164 @@ package cli
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/signal"
-	"path/filepath"
-	"slices"
 	"syscall"
-	"time"
 
-	"github.com/fsnotify/fsnotify"
 	"github.com/spf13/pflag"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
-// A node is where a runtime looks for plugins and configs.
-type node struct{ binDir, confDir string }
-
-func defineNode(flags *pflag.FlagSet) *node {
-	var n node
-	flags.StringVar(&n.binDir, "bin-dir", "/opt/cni/bin", "the runtime's plugin directory")
-	flags.StringVar(&n.confDir, "conf-dir", "/etc/cni/net.d", "the runtime's config directory")
-	return &n
-}
-
-func (n *node) binary() string { return filepath.Join(n.binDir, netconf.Type) }
-
-// configs lists the network configs in the runtimes' order. They use the first.
-func (n *node) configs() (paths []string, err error) {
-	entries, err := os.ReadDir(n.confDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
-			paths = append(paths, filepath.Join(n.confDir, entry.Name()))
-		}
-	}
-	return paths, err
+// An installer puts the ledger in the path of a node's pods.
+type installer struct {
+	*session
+	*node
+	force   bool
+	reverts reverts
+	// settings put the shims first. Finding them runs plugins, so it is done once.
+	settings []string
 }
 
 func defineInstall(flags *pflag.FlagSet) func(*session) error {
 	n := defineNode(flags)
-	watch := flags.Bool("watch", false, "keep running, and wrap the network whenever it appears or is rewritten")
+	watch := flags.Bool("watch", false, "keep running, and put back whatever is rewritten or deleted")
+	shims := flags.Bool("shims", false, "wrap nothing, and make a shim for each plugin, which protects every network with no edit")
 	binaryOnly := flags.Bool("binary-only", false, "wrap nothing, for a node where only NetworkAttachmentDefinitions use the ledger")
+	force := flags.Bool("force", false, "wrap even if that may break the node")
 	return func(s *session) error {
-		// The binary comes first: no config may name one that is not there.
-		if err := s.placeBinary(n); err != nil {
+		if *shims && *binaryOnly {
+			return usagef("give --shims or --binary-only, not both")
+		}
+		if err := n.locate(); err != nil && !*force {
 			return err
 		}
-		step := func() (string, error) { return s.wrapFirst(n) }
-		if *binaryOnly {
+		if n.chosen != "" {
+			say(s.stdout, "%s", n.chosen)
+		}
+		in := &installer{session: s, node: n, force: *force}
+		step := in.wrapNetwork
+		if *shims {
+			step = in.linkShims
+		} else if *binaryOnly {
 			step = func() (string, error) { return "wrapping nothing", nil }
 		}
+		// The binary comes first: no config may name one that is not there.
+		if err := in.placeBinary(); err != nil {
+			return err
+		}
 		if *watch {
-			return s.watch(n.confDir, step)
+			return in.watch(step)
 		}
 		outcome, err := step()
 		if err == nil {
-			say(s.stdout, "%s", outcome)
+			in.report(outcome)
 		}
 		return err
 	}
 }
 
-func (s *session) placeBinary(n *node) error {
+func (in *installer) report(outcome string) { _, _ = fmt.Fprint(printableWriter{in.stdout}, outcome) }
+
+func (in *installer) placeBinary() error {
 	ours, err := os.ReadFile("/proc/self/exe")
 	if err != nil {
 		return err
 	}
-	if theirs, _ := os.ReadFile(n.binary()); bytes.Equal(ours, theirs) && syscall.Access(n.binary(), 1) == nil {
-		say(s.stdout, "%s is up to date", n.binary())
+	if theirs, _ := os.ReadFile(in.binary()); bytes.Equal(ours, theirs) && syscall.Access(in.binary(), 1) == nil {
+		say(in.stdout, "%s is up to date", in.binary())
 		return nil
 	}
-	if err := os.MkdirAll(n.binDir, 0o755); err != nil {
+	if err := os.MkdirAll(in.binDir, 0o755); err != nil {
 		return err
 	}
-	if err := replaceFile(n.binary(), bytes.NewReader(ours), attributes{mode: 0o755}, nil); err != nil {
+	if err := replaceFile(in.binary(), bytes.NewReader(ours), attributes{mode: 0o755}, nil); err != nil {
 		return err
 	}
-	say(s.stdout, "installed %s", n.binary())
+	say(in.stdout, "installed %s", in.binary())
 	return nil
 }
 
-func (s *session) wrapFirst(n *node) (outcome string, err error) {
-	paths, err := n.configs()
-	if err != nil {
-		return "", err
+// restoreBinary leaves another version alone: someone may have upgraded.
+func (in *installer) restoreBinary() error {
+	if _, err := os.Stat(in.binary()); errors.Is(err, fs.ErrNotExist) {
+		return in.placeBinary()
 	}
-	if len(paths) == 0 {
-		return "", fmt.Errorf("no network config in %s yet; `install --watch` waits for one", n.confDir)
-	}
-	file, err := s.wrap(paths[0])
-	if err != nil {
-		return "", err
-	}
-	changed, err := file.save()
-	if changed && err == nil {
-		say(s.stdout, "wrapped %s", file.path)
-	}
-	return fmt.Sprintf("network %s is behind the ledger", file.Networks[0].Name), err
-}
-
-// watch repeats step after each change in dir, until it is told to stop.
-func (s *session) watch(dir string, step func() (string, error)) error {
-	// The ticker covers a directory that does not exist yet, and the target of a link.
-	const settle, fallback = 50 * time.Millisecond, 2 * time.Second
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		return fmt.Errorf("watch %s: %w", dir, err)
-	}
-	defer watcher.Close()
-	timer := time.NewTimer(0)
-	for last, due := "", true; ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-watcher.Errors:
-		case <-watcher.Events:
-			if !due {
-				due = true
-				timer.Reset(settle)
-			}
-		case <-timer.C:
-			_ = watcher.Add(dir)
-			outcome, err := step()
-			if err != nil {
-				outcome = "waiting: " + err.Error()
-			}
-			if outcome != last {
-				say(s.stdout, "%s", outcome)
-			}
-			last, due = outcome, false
-			timer.Reset(fallback)
-		}
-	}
-}
-
-func defineUninstall(flags *pflag.FlagSet) func(*session) error {
-	n := defineNode(flags)
-	purge := flags.Bool("purge", false, "remove the binary too; Multus and CRI-O need it until the pods added through it are gone")
-	return func(s *session) error {
-		paths, failures := n.configs()
-		for _, path := range paths {
-			file, err := editConfig(path, conflist.Unwrap)
-			if err == nil {
-				err = s.leave(file)
-			} else if text, readErr := readConfig(path); readErr == nil && !bytes.Contains(text, []byte(netconf.Type)) {
-				continue // Broken, but none of ours.
-			}
-			failures = errors.Join(failures, err)
-		}
-		if failures != nil {
-			return failures
-		}
-		if !*purge {
-			say(s.stdout, "%s stays, for DELs from cached configs; remove it with --purge", n.binary())
-			return nil
-		}
-		return s.purge(n)
-	}
-}
-
-func (s *session) purge(n *node) error {
-	records, err := s.records()
-	if err != nil {
-		return err
-	}
-	observer := s.observer()
-	for _, rec := range records {
-		if rec.State == state.Attached && observer.Judge(rec).MayLive() {
-			return fmt.Errorf("the binary stays: %s needs it for its DEL; unwrap that network first, with `unwrap -w` on this node", rec.Key)
-		}
-	}
-	if err := os.Remove(n.binary()); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	say(s.stdout, "removed %s", n.binary())
 	return nil
+}
+
+func (in *installer) wrapNetwork() (outcome string, err error) {
+	file, err := in.runtimeConfig()
+	if err != nil {
+		return "", err
+	}
+	if _, isMultus := file.multusEntry(); isMultus {
+		return in.wrapClusterNetwork(file)
+	}
+	return in.wrapFile(file, file.Networks[0], conflist.Editor.Wrap)
+}
+
+// wrapClusterNetwork goes beneath Multus, which hides its networks' failures from whatever is around it.
+func (in *installer) wrapClusterNetwork(multus *configFile) (outcome string, err error) {
+	cluster, err := in.clusterNetwork(multus)
+	if err == nil && cluster != nil {
+		outcome, err = in.wrapFile(cluster, cluster.Networks[0], conflist.Editor.Wrap)
+	}
+	if err == nil && multus.Networks[0].Entry != nil {
+		if multus, err = editConfig(multus.path, runtimeEditor(multus.path).Unwrap); err == nil {
+			err = in.leave(multus)
+		}
+		if err == nil {
+			multus, err = inspect(multus.path)
+		}
+	}
+	if err == nil && len(multus.Networks[0].Inline) > 0 {
+		outcome, err = in.wrapFile(multus, multus.Networks[0].Inline[0], conflist.Editor.WrapInline)
+	}
+	return outcome + "\nMultus's other networks are protected only if their definitions are wrapped, or by `install --shims`", err
+}
+
+type wrapping func(conflist.Editor, []byte, state.Store) (conflist.Edit, error)
+
+func (in *installer) wrapFile(file *configFile, network conflist.Network, wrap wrapping) (outcome string, err error) {
+	editor := runtimeEditor(file.path)
+	editor.Force = in.force
+	if file.Edit, err = wrap(editor, file.original, in.store); err != nil {
+		return "", fmt.Errorf("%s: %w", file.path, err)
+	}
+	switch unchanged := bytes.Equal(file.Text, file.original); {
+	case unchanged && network.Entry == nil:
+		return "", fmt.Errorf("%s: %s", file.path, file.Warnings[len(file.Warnings)-1])
+	case unchanged:
+		in.reverts.wrapped(file.path)
+	case in.reverts.tooMany(file.path):
+		return fmt.Sprintf("gave up on %s, so network %s is not protected: another program put it back %d times within a minute. "+
+			"Tell that program to leave it alone (Cilium: cni.exclusive=false) and start this again, or use `install --shims`",
+			file.path, network.Name, maxReverts), nil
+	default:
+		if err := in.save(file, network); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("network %s is behind the ledger", network.Name), nil
+}
+
+func (in *installer) save(file *configFile, network conflist.Network) (err error) {
+	if !in.force {
+		if err = in.checkBinDir(); err == nil {
+			err = in.validate(network.Plain)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s is not wrapped: %w; --force wraps it anyway", file.path, err)
+	}
+	if _, err = file.save(); err == nil {
+		in.reverts.wrapped(file.path)
+		in.warnOf(file)
+		say(in.stdout, "wrapped %s", file.path)
+	}
+	return err
 }

@@ -55,6 +55,11 @@ func indented(text string) string { return strings.ReplaceAll(strings.TrimSpace(
 var files = map[string]string{
 	"conflist":        list,
 	"conf":            single,
+	"mesh":            strings.Replace(list, "}\n  ],", "},\n    {\"type\": \"istio-cni\"}\n  ],", 1),
+	"one-line mesh":   `{"name":"a","plugins":[{"type":"ptp"}, {"type":"sbr"},{"type":"linkerd-cni"}]}`,
+	"any case":        `{"Name":"a","CNIVersion":"1.0.0","Type":"portmap","Capabilities":{"portMappings":true}}`,
+	"ignored list":    `{"name":"a","type":"bridge","plugins":[{"type":"tuning"}]}`,
+	"whereabouts":     manifest + `'{"type":"macvlan","ipam":{"type":"whereabouts","note":"it''s"}}'`,
 	"one line":        `{"name":"a","plugins":[{"type":"ptp"},{"type":"sbr"}]}`,
 	"one-line conf":   ` {"name":"a","type":"ptp"}`,
 	"odd spacing":     "\n\n{ \"name\" : \"a\" ,\n\"plugins\"\n:\n   [ {\"type\":\"ptp\"}\n, {\n\t\"type\":\"sbr\"} ] }  ",
@@ -103,6 +108,31 @@ func TestRoundTripIsExact(t *testing.T) {
 	}
 }
 
+func TestOneDefinitionHoldsUpNoOther(t *testing.T) {
+	const ovn = `'{"type":"ovn-k8s-cni-overlay"}'`
+	untouched := manifest + "\n---\n" + strings.TrimSuffix(manifest, "spec:\n  config: ") + "---\n" + manifest + ovn + "\n---\n"
+	got, err := Wrap([]byte(untouched+manifest+`'{"type":"ptp"}'`), defaults)
+	if rest, kept := strings.CutPrefix(string(got.Text), untouched); err != nil || !kept || !strings.Contains(rest, "cni-ledger") {
+		t.Errorf("got %s, %v", got.Text, err)
+	}
+	if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], "é: left as it is: with ovn-k8s-cni-overlay wrapped") {
+		t.Errorf("got warnings %q", got.Warnings)
+	}
+	if got, err := Wrap([]byte(manifest), defaults); string(got.Text) != manifest {
+		t.Errorf("got %s, %v", got.Text, err)
+	}
+	if got, err := (Editor{Force: true}).Wrap([]byte(manifest+ovn), defaults); !strings.Contains(string(got.Text), "cni-ledger") {
+		t.Errorf("got %s, %v", got.Text, err)
+	}
+}
+
+func TestUnwrapUndoesAWrapThatRuntimesIgnore(t *testing.T) {
+	got, err := Editor{Extension: ".conf"}.Unwrap([]byte(`{"name":"a","type":"bridge","plugins":[{"type":"cni-ledger","delegates":[{"type":"b"}]}]}`))
+	if want := `{"name":"a","type":"bridge","plugins":[{"type":"b"}]}`; string(got.Text) != want {
+		t.Errorf("got %s, %v", got.Text, err)
+	}
+}
+
 func TestLineThatKubectlFolded(t *testing.T) {
 	got, err := Wrap([]byte(manifest+"'{\"plugins\": [{\"type\": \"ptp\", \"note\": \"two\n    words\"}]}'\n"), defaults)
 	if err != nil || !strings.Contains(string(got.Text), `cni-ledger`) || !strings.Contains(string(got.Text), "two words") {
@@ -136,9 +166,12 @@ func TestRefusals(t *testing.T) {
 		`{"name":"a","type":"../b"}`:           "would refuse",
 		`{"name":"a","type":"b","cniVersion":"2.0.0"}`:   "2.0.0",
 		`{"name":"a","type":"b","capabilities":["mac"]}`: "capabilities",
-		"kind: Pod":        "neither",
-		"kind: [\n":        "line 1",
-		manifest:           "no JSON string in spec.config",
+		"kind: Pod":         "neither",
+		"kind: [\n":         "line 1",
+		manifest + "{a: b}": "no JSON string in spec.config",
+		"kind: ConfigMap\nmetadata: {name: flannel}\ndata: {conf: " + quote(list) + "}": "install --watch",
+		manifest + `'{"type":"ovn-k8s-cni-overlay"}'`:                                   "install --shims",
+		`{"name":"a","plugins":[{"type":"bridge","bridge":"kube-bridge"}]}`:             "kube-router",
 		manifest + "'{,}'": "starts on line 6: line 1, column 2",
 	} {
 		if _, err := Wrap([]byte(text), defaults); err == nil || !strings.Contains(err.Error(), want) {

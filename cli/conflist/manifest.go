@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"cni-ledger/internal/netconf"
 )
 
 const definitionKind = "NetworkAttachmentDefinition"
@@ -19,6 +21,14 @@ const definitionKind = "NetworkAttachmentDefinition"
 type definition struct {
 	name   string
 	config *yaml.Node
+}
+
+func (d definition) parse(config string) (*chain, error) {
+	c, err := parseChain(config, "")
+	if err == nil {
+		c.inDefinition = true
+	}
+	return c, err
 }
 
 // editManifest edits each definition in a YAML or JSON manifest.
@@ -31,9 +41,13 @@ func editManifest(source string, apply change) (Edit, error) {
 	wanted := make([]string, len(definitions))
 	// From the end, so that the places of the others stay valid.
 	for i, d := range slices.Backward(definitions) {
-		c, err := parseChain(d.config.Value)
+		c, err := d.parse(d.config.Value)
 		if err == nil {
 			wanted[i], err = apply(c)
+		}
+		if _, refused := errors.AsType[refusal](err); refused && len(definitions) > 1 {
+			c.warnf("left as it is: %v", errors.Unwrap(err))
+			wanted[i], err = d.config.Value, nil
 		}
 		if err == nil && wanted[i] != d.config.Value {
 			source, err = d.rewrite(source, wanted[i], apply)
@@ -44,6 +58,9 @@ func editManifest(source string, apply change) (Edit, error) {
 		network := c.network()
 		network.Name = cmp.Or(network.Name, d.name) // As Multus does.
 		result.Networks = slices.Insert(result.Networks, 0, network)
+		for _, warning := range slices.Backward(c.warnings) {
+			result.Warnings = slices.Insert(result.Warnings, 0, d.name+": "+warning)
+		}
 	}
 
 	edited, _ := findDefinitions(source)
@@ -66,29 +83,36 @@ func compact(text string) string {
 	return compacted.String()
 }
 
+// findDefinitions leaves out those with no config, which name a file on the node.
 func findDefinitions(source string) (found []definition, err error) {
+	nothing := errors.New("the file is neither a JSON network config nor a " + definitionKind)
 	for decoder := yaml.NewDecoder(strings.NewReader(source)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
+			return found, nothing
 		} else if err != nil {
 			return nil, err
 		}
 		for _, object := range slices.Concat(document.Content, field(document.Content[0], "items").Content) {
-			if field(object, "kind").Value != definitionKind {
-				continue
-			}
 			d := definition{field(field(object, "metadata"), "name").Value, field(field(object, "spec"), "config")}
-			if d.config.Kind != yaml.ScalarNode || strings.TrimSpace(d.config.Value) == "" {
-				return nil, fmt.Errorf("line %d: %s has no JSON string in spec.config; if it names a file on the node, edit that", object.Line, d.name)
+			switch kind := field(object, "kind").Value; {
+			case kind == "ConfigMap" && nothing != nil && slices.ContainsFunc(field(object, "data").Content, looksLikeNetwork):
+				nothing = fmt.Errorf("the ConfigMap %s is a template, from which an agent writes each node's config; "+
+					"leave it as it is, and run `%s install --watch` or `install --shims` on the nodes", d.name, netconf.Type)
+			case kind != definitionKind:
+			case len(d.config.Content) > 0 || d.config.Alias != nil:
+				return nil, fmt.Errorf("line %d: %s has no JSON string in spec.config", object.Line, d.name)
+			case strings.TrimSpace(d.config.Value) == "" || d.config.Tag == "!!null":
+				nothing = nil
+			default:
+				found, nothing = append(found, d), nil
 			}
-			found = append(found, d)
 		}
 	}
-	if len(found) == 0 {
-		return nil, errors.New("the file is neither a JSON network config nor a " + definitionKind)
-	}
-	return found, nil
+}
+
+func looksLikeNetwork(data *yaml.Node) bool {
+	return strings.Contains(data.Value, `"plugins"`) || strings.Contains(data.Value, `"cniVersion"`)
 }
 
 // field returns an empty node for a missing key.
@@ -127,7 +151,7 @@ func (d definition) rewrite(source, config string, apply change) (string, error)
 		// kubectl folds long lines, even inside JSON strings.
 		return d.requote(source, config)
 	}
-	c, err := parseChain(string(raw))
+	c, err := d.parse(string(raw))
 	if err != nil {
 		return "", errStyle
 	}

@@ -33,6 +33,8 @@ func (e syntaxError) Error() string {
 	return fmt.Sprintf("line %d, column %d: %v", e.line, e.column, e.problem)
 }
 
+func (e syntaxError) Unwrap() error { return e.problem }
+
 func errorAt(source string, offset int, problem error) error {
 	before := source[:min(max(offset, 0), len(source))]
 	return syntaxError{strings.Count(before, "\n") + 1, utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:]) + 1, problem}
@@ -99,6 +101,16 @@ func (v value) get(key string) value {
 		}
 	}
 	return value{}
+}
+
+// anyCase is get for a key that is read in any letter case, as a plugin's are.
+func (v value) anyCase(key string) (last value) {
+	for _, member := range v.children() {
+		if strings.EqualFold(member.key, key) && member.text() != "null" {
+			last = member
+		}
+	}
+	return last
 }
 
 // replacedBy returns the whole source with other text in the value's place.

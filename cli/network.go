@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/runtimes"
+	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
+)
+
+// This file finds the config that gives pods their first interface.
+
+// multusConfDir is where Multus looks up a cluster network by name, unless its confDir says otherwise.
+const multusConfDir = "/etc/cni/multus/net.d"
+
+// runtimeConfig returns the config that the runtime takes: the first, or under CRI-O the first that validates.
+func (n *node) runtimeConfig() (*configFile, error) {
+	paths, err := n.configs()
+	if err != nil {
+		return nil, err
+	}
+	if len(paths) == 0 {
+		return nil, fmt.Errorf("no network config in %s yet; `install --watch` waits for one", n.confDir)
+	}
+	if slices.ContainsFunc(n.runtimes, func(r runtimes.Runtime) bool { return r.Name == runtimes.CRIO }) {
+		for _, path := range paths {
+			if file, err := inspect(path); err == nil && (file.Networks[0].Entry != nil || n.validate(file.Networks[0].Plain) == nil) {
+				return file, nil
+			}
+		}
+	}
+	return inspect(paths[0])
+}
+
+// multusEntry returns the plugin of the file that runs other networks.
+func (f *configFile) multusEntry() (d state.Delegate, found bool) {
+	for _, d := range f.Networks[0].Plain.Delegates {
+		if netconf.TraitsOf(d.Type).RunsNetworks {
+			return d, true
+		}
+	}
+	return d, false
+}
+
+// clusterNetwork returns the file of the network that Multus gives every pod. It
+// returns nil for one that is only written out in Multus's entry.
+func (n *node) clusterNetwork(multus *configFile) (*configFile, error) {
+	entry, _ := multus.multusEntry()
+	named, inline := netconf.Text(entry, "clusterNetwork"), multus.Networks[0].Inline
+	paths, _ := n.configs()
+	wanted := func(*configFile) bool { return true }
+	switch info, err := os.Stat(named); {
+	case named == "" && len(inline) > 0:
+		// Multus's installer copies it from this file at each start.
+		wanted = func(f *configFile) bool { return f.Networks[0].Name == inline[0].Name }
+	case named == "":
+	case !filepath.IsAbs(named):
+		more, _ := configsIn(netconf.Text(entry, "confDir"))
+		usual, _ := configsIn(multusConfDir)
+		paths, wanted = slices.Concat(more, usual, paths), func(f *configFile) bool { return f.Networks[0].Name == named }
+	case err == nil && info.IsDir():
+		paths, _ = configsIn(named)
+	case err == nil:
+		return inspect(named)
+	// Otherwise the path is one in Multus's container.
+	case filepath.Base(named) != filepath.Base(n.confDir):
+		wanted = func(f *configFile) bool { return filepath.Base(f.path) == filepath.Base(named) }
+	}
+	for _, path := range paths {
+		if file, err := inspect(path); err == nil && wanted(file) {
+			if _, isMultus := file.multusEntry(); !isMultus {
+				return file, nil
+			}
+		}
+	}
+	if named == "" && len(inline) > 0 {
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%s is Multus's, and no file here has its cluster network; wrap that NetworkAttachmentDefinition, or use `install --shims`", multus.path)
+}
+
+// validate does what CRI-O does before it takes a config. The ledger would pass
+// in its delegates' place, and CRI-O would then take a config that cannot work.
+func (n *node) validate(chain state.Chain) error {
+	version := netconf.ChainVersion(&chain)
+	for _, d := range chain.Delegates {
+		binary, err := delegate.Find(d.Type, n.cniPath())
+		if err != nil {
+			return fmt.Errorf("its plugin %q is not in %s; if the runtime has another plugin directory, give --bin-dir", d.Type, n.cniPath())
+		}
+		output, err := delegate.Call{
+			Binary: binary, Env: []string{"CNI_COMMAND=VERSION"}, Stdin: [][]byte{fmt.Appendf(nil, `{"cniVersion":%q}`, version)},
+			Stderr: io.Discard, Timeout: 10 * time.Second, Token: delegate.NewToken("install"),
+		}.Run(context.Background())
+		var answer struct{ SupportedVersions []string }
+		switch {
+		case errors.Is(err, os.ErrNotExist): // Our container lacks the plugin's libraries.
+		case err != nil:
+			return fmt.Errorf("its plugin %s does not answer VERSION: %w", d.Type, err)
+		case json.Unmarshal(output, &answer) != nil || !slices.Contains(answer.SupportedVersions, version):
+			return fmt.Errorf("its plugin %s does not speak cniVersion %s", d.Type, version)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package runtimes
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// decode takes a missing file for an empty one, as the runtimes do.
+func decode[T any](path string) (config T, err error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = toml.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &config)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return config, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+type containerdConfig struct {
+	Imports  []string `toml:"imports"`
+	Disabled []string `toml:"disabled_plugins"`
+	Plugins  map[string]struct {
+		CNI struct {
+			BinDir  string   `toml:"bin_dir"`
+			BinDirs []string `toml:"bin_dirs"`
+			ConfDir string   `toml:"conf_dir"`
+		} `toml:"cni"`
+	} `toml:"plugins"`
+}
+
+// criSections are the names that the section has had, oldest first.
+var criSections = []string{"cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"}
+
+// readContainerd lets each imported file override those before it.
+func readContainerd(root, path string, _ []string) ([]Runtime, error) {
+	r := Runtime{Name: Containerd, Source: path, BinDirs: []string{DefaultBinDir}, ConfDir: DefaultConfDir}
+	files := []string{root + path}
+	for i := 0; i < len(files); i++ {
+		config, err := decode[containerdConfig](files[i])
+		if err != nil {
+			return nil, err
+		}
+		for _, section := range criSections {
+			if slices.Contains(config.Disabled, section) {
+				return nil, nil // As under Docker.
+			}
+			cni := config.Plugins[section].CNI
+			if r.ConfDir = cmp.Or(cni.ConfDir, r.ConfDir); cni.BinDir != "" {
+				r.BinDirs = []string{cni.BinDir}
+			} else if len(cni.BinDirs) > 0 {
+				r.BinDirs = cni.BinDirs
+			}
+		}
+		for _, pattern := range config.Imports {
+			base := root
+			if !filepath.IsAbs(pattern) {
+				base = filepath.Dir(files[i])
+			}
+			matches, _ := filepath.Glob(filepath.Join(base, pattern))
+			files = append(files, slices.DeleteFunc(matches, func(match string) bool { return slices.Contains(files, match) })...)
+		}
+	}
+	return []Runtime{r}, nil
+}
+
+type crioConfig struct {
+	CRIO struct {
+		Network struct {
+			PluginDirs []string `toml:"plugin_dirs"`
+			NetworkDir string   `toml:"network_dir"`
+		} `toml:"network"`
+	} `toml:"crio"`
+}
+
+// readCRIO lets drop-in files override the main one, and flags override all.
+func readCRIO(root, path string, args []string) ([]Runtime, error) {
+	r := Runtime{Name: CRIO, Source: path, BinDirs: []string{DefaultBinDir}, ConfDir: DefaultConfDir}
+	dropIns, _ := filepath.Glob(root + cmp.Or(flagValue(args, "--config-dir", "-d"), "/etc/crio/crio.conf.d") + "/*")
+	for _, file := range append([]string{root + path}, dropIns...) {
+		config, err := decode[crioConfig](file)
+		if err != nil {
+			return nil, err
+		}
+		network := config.CRIO.Network
+		if r.ConfDir = cmp.Or(network.NetworkDir, r.ConfDir); len(network.PluginDirs) > 0 {
+			r.BinDirs, r.Source = network.PluginDirs, strings.TrimPrefix(file, root)
+		}
+	}
+	if dirs := flagValues(args, "--cni-plugin-dir"); len(dirs) > 0 {
+		r.BinDirs = dirs
+	}
+	r.ConfDir = cmp.Or(flagValue(args, "--cni-config-dir"), r.ConfDir)
+	return []Runtime{r}, nil
+}

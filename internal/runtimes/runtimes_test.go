@@ -1,0 +1,64 @@
+package runtimes
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const (
+	containerdFile = "/etc/containerd/config.toml"
+	debian         = "version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\nbin_dir = \"/usr/lib/cni\"\nconf_dir = \"/etc/cni/net.d\"\n"
+	version3       = "[plugins.'io.containerd.cri.v1.runtime']\ncni = {bin_dir = '', bin_dirs = ['/a', '/b'], conf_dir = '/c'}\n"
+)
+
+func TestFind(t *testing.T) {
+	type files = map[string]string
+	for name, c := range map[string]struct {
+		files   files
+		running string
+		want    string
+	}{
+		"no runtime":        {nil, "", ""},
+		"Debian":            {files{containerdFile: debian}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
+		"CRLF and a BOM":    {files{containerdFile: "\ufeff" + strings.ReplaceAll(debian, "\n", "\r\n")}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
+		"containerd 2":      {files{containerdFile: version3}, "", "containerd [/a /b] /c"},
+		"no config":         {nil, "/usr/bin/containerd", "containerd [/opt/cni/bin] /etc/cni/net.d"},
+		"Docker":            {files{containerdFile: `disabled_plugins = ["cri"]`}, "containerd", ""},
+		"an import":         {files{containerdFile: "imports = ['conf.d/*.toml', 'config.toml']\n" + debian, "/etc/containerd/conf.d/a.toml": version3}, "", "containerd [/a /b] /c"},
+		"a named config":    {files{containerdFile: debian, "/own.toml": version3}, "containerd --config /own.toml", "containerd [/a /b] /c"},
+		"k3s":               {files{containerdFile: debian, "/var/lib/rancher/k3s/agent/etc/containerd/config.toml": version3}, "containerd_", "containerd [/a /b] /c"},
+		"the one that runs": {files{containerdFile: debian}, "crio --cni-plugin-dir=/x --cni-config-dir /y", "CRI-O [/x] /y"},
+		"a drop-in":         {files{"/etc/crio/crio.conf.d/10-cni": "[crio.network]\nplugin_dirs = ['/var/lib/cni/bin']"}, "", "CRI-O [/var/lib/cni/bin] /etc/cni/net.d"},
+		"not TOML":          {files{containerdFile: "[plugins"}, "", "error"},
+	} {
+		root := t.TempDir()
+		write := func(path, text string) {
+			if os.MkdirAll(filepath.Dir(root+path), 0o700) != nil || os.WriteFile(root+path, []byte(text), 0o600) != nil {
+				t.Fatal("cannot write", path)
+			}
+		}
+		for path, text := range c.files {
+			write(path, text)
+		}
+		write("/proc/7/cmdline", strings.NewReplacer(" ", "\x00", "_", " ").Replace(c.running))
+		// Process 8 is in a container.
+		write("/proc/8/cmdline", "crio")
+		if err := os.Symlink(root, root+"/proc/7/root"); err != nil {
+			t.Fatal(err)
+		}
+		found, err := Find(root)
+		got := ""
+		for _, r := range found {
+			got += fmt.Sprint(r.Name, " ", r.BinDirs, " ", r.ConfDir)
+		}
+		if err != nil {
+			got = "error"
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
+		}
+	}
+}
