@@ -55,7 +55,7 @@ conformance: harness $(CONTAINERD) dist
 
 harness: build $(PLUGINS) $(CNITOOL)
 	@scripts/need unshare ip iptables
-	go build -C conformance -o ../bin/tools/shim ./shim
+	go build -C conformance -o ../bin/tools/spy ./spy
 
 matrix: harness $(CONTAINERD)
 	@scripts/need runc busybox-static

@@ -21,7 +21,7 @@ var (
 
 const benchBin = node.Scratch + "/bench"
 
-// bench runs body on a node whose state is on the checkout's disk, and whose plugins have no shim.
+// bench runs body on a node whose state is on the checkout's disk, and whose plugins have no spy.
 func bench(t *testing.T, body func(n *Node)) {
 	if !*benchReport {
 		t.Skip("run by make bench")

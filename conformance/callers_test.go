@@ -82,7 +82,7 @@ func throughCNITool(n *Node, network string, load func()) *library {
 }
 
 func newGoCNI(n *Node) gocni.CNI {
-	client, err := gocni.New(gocni.WithPluginDir([]string{node.BinDir}), gocni.WithPluginConfDir(node.ConfDir))
+	client, err := gocni.New(gocni.WithPluginDir(n.CNIPath), gocni.WithPluginConfDir(node.ConfDir))
 	n.NoError(err)
 	n.NoError(client.Load(gocni.WithDefaultConf))
 	return client
@@ -91,7 +91,7 @@ func newGoCNI(n *Node) gocni.CNI {
 var goCNIPorts = gocni.WithCapabilityPortMap([]gocni.PortMapping{{HostPort: 8080, ContainerPort: 80, Protocol: "tcp"}})
 
 func newOCICNI(n *Node) ocicni.CNIPlugin {
-	client, err := ocicni.InitCNINoInotify("pods", node.ConfDir, "", node.BinDir)
+	client, err := ocicni.InitCNINoInotify("pods", node.ConfDir, "", n.CNIPath...)
 	n.NoError(err)
 	return client
 }
@@ -179,7 +179,10 @@ var callers = []struct {
 		return c
 	}},
 	{"Multus", needMultus, func(n *Node) caller {
-		l := throughCNITool(n, "multus", func() { writeMultus(n, multus(n, n.Read(podsFile))) })
+		// Only Multus's own setting puts shims first.
+		binDir := keys{"binDir": n.CNIPath[0]}
+		n.CNIPath = []string{node.BinDir}
+		l := throughCNITool(n, "multus", func() { writeMultus(n, with(multus(n, n.Read(podsFile)), binDir)) })
 		l.cleansUp = true
 		return l
 	}},

@@ -33,7 +33,7 @@ disabled_plugins = ['io.containerd.nri.v1.nri', 'io.containerd.internal.v1.opt',
   restrict_oom_score_adj = true
   disable_apparmor = true
   enable_cdi = false
-  cni = {bin_dirs = ['` + node.BinDir + `'], conf_dir = '` + node.ConfDir + `'}
+  cni = {bin_dirs = %s, conf_dir = '` + node.ConfDir + `'}
 `
 )
 
@@ -47,7 +47,6 @@ type containerd struct {
 func startContainerd(n *Node) *containerd {
 	c := &containerd{n: n}
 	n.NoError(os.Setenv("PATH", n.Tool("CONTAINERD_DIR")+":"+os.Getenv("PATH")))
-	n.Write("/run/node/containerd.toml", containerdConfig)
 	// runc makes a cgroup for each container, which namespaces do not hide.
 	n.T.Cleanup(func() {
 		n.KillAll()
@@ -86,6 +85,7 @@ func (c *containerd) ctr(args ...string) {
 }
 
 func (c *containerd) start() {
+	c.n.Write("/run/node/containerd.toml", fmt.Sprintf(containerdConfig, encode(c.n.CNIPath)))
 	log, err := os.OpenFile("/run/node/containerd.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	c.n.NoError(err)
 	defer log.Close()

@@ -228,7 +228,7 @@ func TestKernelWithoutCookies(t *testing.T) {
 
 func TestRuntimePathOnDel(t *testing.T) {
 	node.Run(t, func(n *Node) {
-		n.Shim("ovs")
+		n.Spy("ovs")
 		config := entry(noReaper, with(noopA, keys{"ledger": keys{"netnsPath": "runtime"}}), `{"type":"ovs"}`, noopB)
 		pod := n.Pod("web")
 		inode := pod.Inode()

@@ -122,7 +122,7 @@ func TestDeviceWhoseTuningIsMissing(t *testing.T) {
 			n.Fails(n.CLI("gc"))
 			home(n)
 		}
-		n.Shim("tuning")
+		n.Spy("tuning")
 		n.OK(n.Call("DEL", config, pod))
 		home(n)
 		n.Clean()

@@ -97,7 +97,7 @@ func (c *comparison) add(s *sandbox) bool {
 	case !c.ledger:
 	case failure != "" && !strings.Contains(failure, broken.Error):
 		// The plain node has run into a leak of its own, and there is nothing to compare.
-		s.skipped = true
+		s.skipped, s.cut = true, ""
 	default:
 		c.eventually(func() string {
 			err := c.call("ADD", s, s.Netns)
@@ -158,7 +158,9 @@ func (c *comparison) start(e event) {
 	}
 	// Half of the paths are used again.
 	s.Pod, s.named = c.n.PodAt(id, "/run/netns/"+[]string{id, fmt.Sprint("s", s.number)}[e.pod/6]), true
-	c.sandboxes = append(c.sandboxes, s)
+	if c.sandboxes = append(c.sandboxes, s); e.cut {
+		s.cut = "ADD"
+	}
 	if s.live = c.add(s); !s.live {
 		c.stop(s, e.how)
 	}
@@ -196,6 +198,9 @@ func (c *comparison) happen(e event) {
 		c.start(e)
 	case "stop":
 		if s := c.choose(e.pod, func(s *sandbox) bool { return s.named }); s != nil {
+			if e.cut {
+				s.cut = "DEL"
+			}
 			c.stop(s, e.how)
 		}
 	case "DEL again":
@@ -292,15 +297,19 @@ func (c *comparison) play() {
 	c.eventually(func() string { return strings.Join(missing(c.leaks(), c.Leaks), ", ") })
 }
 
-// TestDifferential plays each history on a plain node and on the ledger's.
-// Whatever works for a live pod on the first must work on the second, and the
-// second may leak nothing that the first does not.
+// TestDifferential plays each history on a plain node, and on one for each way
+// into the ledger. Whatever works for a live pod on the first must work on the
+// others, and they may leak nothing that the first does not.
 func TestDifferential(t *testing.T) {
 	const traceDir = "DIFFERENTIAL_TRACES"
 	var reports sync.Map
 	if !node.Inside() {
 		_ = os.Setenv(traceDir, t.TempDir())
-		t.Cleanup(func() { printDifferences(&reports) })
+		t.Cleanup(func() {
+			for _, way := range ways {
+				printDifferences(&reports, way)
+			}
+		})
 	}
 	for seed := *firstHistory; seed < *firstHistory+*histories; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -308,15 +317,22 @@ func TestDifferential(t *testing.T) {
 				t.Parallel()
 			}
 			path := filepath.Join(os.Getenv(traceDir), fmt.Sprint(seed))
-			for _, side := range []string{"plain", "ledger"} {
+			for _, side := range append([]string{"plain"}, ways...) {
 				if !t.Run(side, func(t *testing.T) {
-					reports.Store(seed, node.Reports(t, func(n *Node) { playSide(n, seed, side == "ledger", path) }))
-				}) {
+					reports.Store(play{seed, side}, node.Reports(t, func(n *Node) { playSide(n, seed, side, path) }))
+				}) && side == "plain" {
 					return
 				}
 			}
 		})
 	}
+}
+
+var ways = []string{"wrapped", "shims"}
+
+type play struct {
+	seed uint64
+	side string
 }
 
 type differences struct {
@@ -326,9 +342,10 @@ type differences struct {
 	Known                                      map[string]int
 }
 
-func playSide(n *Node, seed uint64, ledger bool, tracePath string) {
+func playSide(n *Node, seed uint64, side, tracePath string) {
 	n.StopRecording()
-	c := &comparison{player: newPlayer(n, drawHistory(seed), ledger), ledger: ledger, known: map[string]int{}}
+	ledger := side != "plain"
+	c := &comparison{player: newPlayer(n, drawHistory(seed), side), ledger: ledger, known: map[string]int{}}
 	if !ledger {
 		c.play()
 		n.Write(tracePath, encode(c.trace))
@@ -340,24 +357,27 @@ func playSide(n *Node, seed uint64, ledger bool, tracePath string) {
 	n.Report("%s", encode(differences{1, len(c.events), plainLeaks, len(c.leaks()), c.lag, c.slowest, c.known}))
 }
 
-func printDifferences(reports *sync.Map) {
+func printDifferences(reports *sync.Map, way string) {
 	total, late := differences{Known: map[string]int{}}, 0
-	for seed, lines := range reports.Range {
+	for key, lines := range reports.Range {
+		if key.(play).side != way {
+			continue
+		}
 		for _, line := range lines.([]string) {
 			d := decode[differences](line)
 			total.Histories, total.Events = total.Histories+d.Histories, total.Events+d.Events
 			total.PlainLeaks, total.LedgerLeaks, total.Lag = total.PlainLeaks+d.PlainLeaks, total.LedgerLeaks+d.LedgerLeaks, max(total.Lag, d.Lag)
 			if d.Lag > 5*time.Second {
 				late++
-				fmt.Printf("history %d lagged by %s: %.200s\n", seed, d.Lag.Round(time.Second), d.Slowest)
+				fmt.Printf("history %d lagged by %s: %.200s\n", key.(play).seed, d.Lag.Round(time.Second), d.Slowest)
 			}
 			for difference, count := range d.Known {
 				total.Known[difference] += count
 			}
 		}
 	}
-	fmt.Printf("TestDifferential: %d histories passed, %d events; %d leaks on the plain node, %d on the ledger's; longest lag %s, %d over 5 s\n",
-		total.Histories, total.Events, total.PlainLeaks, total.LedgerLeaks, total.Lag.Round(100*time.Millisecond), late)
+	fmt.Printf("TestDifferential, %s: %d histories passed, %d events; %d leaks on the plain node, %d on the ledger's; longest lag %s, %d over 5 s\n",
+		way, total.Histories, total.Events, total.PlainLeaks, total.LedgerLeaks, total.Lag.Round(100*time.Millisecond), late)
 	for _, difference := range slices.Sorted(maps.Keys(total.Known)) {
 		fmt.Printf("  %d times, %s\n", total.Known[difference], difference)
 	}

@@ -35,10 +35,12 @@ type event struct {
 	how string
 	// outage is a plugin and a verb.
 	outage [2]string
+	// cut is set if the runtime dies between its first two plugins.
+	cut bool
 }
 
 func (e event) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s net=%d id=%d pod=%d %s %s %s", e.kind, e.network, e.id, e.pod, e.how, e.outage[0], e.outage[1]))
+	return strings.TrimSpace(fmt.Sprintf("%s net=%d id=%d pod=%d cut=%t %s %s %s", e.kind, e.network, e.id, e.pod, e.cut, e.how, e.outage[0], e.outage[1]))
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -77,7 +79,7 @@ const (
 )
 
 func drawHistory(seed uint64) (h history) {
-	random := rand.New(rand.NewPCG(seed, 10))
+	random, cuts := rand.New(rand.NewPCG(seed, 10)), rand.New(rand.NewPCG(seed, 11))
 	kinds := []string{"pool", "static", "macvlan", "device"}
 	for _, i := range random.Perm(len(kinds))[:pick(random, 1, 1, 2)] {
 		h.networks = append(h.networks, drawNetwork(random, kinds[i]))
@@ -88,7 +90,7 @@ func drawHistory(seed uint64) (h history) {
 	h.options = pick(random, keys{}, keys{"orphanGrace": "0s"}, keys{"orphanGrace": "0s"}, keys{"orphanGrace": "1s", "onDelError": "continue"})
 	flips := random.IntN(2) == 0
 	for i := range 10 + random.IntN(8) {
-		e := event{network: random.IntN(len(h.networks)), id: random.IntN(3), pod: random.IntN(12)}
+		e := event{network: random.IntN(len(h.networks)), id: random.IntN(3), pod: random.IntN(12), cut: cuts.IntN(8) == 0}
 		e.kind = pick(random, "start", "start", "start", "start", "start", "start", "stop", "stop", "stop", "stop", "stop",
 			"DEL again", "DEL again", "outage", "outage", "heal", "heal", "flip", "flip", "flip", "reaper", "gc", "reboot")
 		if i == 0 || e.kind == "flip" && !flips {

@@ -115,7 +115,7 @@ func TestMatrix(t *testing.T) {
 	if *matrix && !node.Inside() {
 		t.Cleanup(func() { printMatrix(&cells) })
 	}
-	modes := map[bool][]string{false: {"with"}, true: {"without", "with"}}[*matrix]
+	modes := map[bool][]string{false: {"wrapped", "shims"}, true: {"without", "wrapped", "shims"}}[*matrix]
 	for _, tr := range trials {
 		for _, who := range callers {
 			for _, mode := range modes {
@@ -128,14 +128,16 @@ func TestMatrix(t *testing.T) {
 					cells.Store(cell, node.Reports(t, func(n *Node) {
 						n.Device("vf0")
 						write := func(plugins ...string) {
-							if mode == "with" {
+							if mode == "wrapped" {
 								plugins = []string{ledger(eager, plugins...)}
 							}
 							network(n, plugins...)
 						}
-						write(tr.chain...)
+						if write(tr.chain...); mode == "shims" {
+							n.UseShims(encode(eager))
+						}
 						tr.run(trial{n, who.new(n), write})
-						if mode == "with" {
+						if mode != "without" {
 							n.AwaitClean()
 						}
 						n.Report("%s", leftBehind(n.Leaks()))
@@ -147,13 +149,17 @@ func TestMatrix(t *testing.T) {
 }
 
 func printMatrix(cells *sync.Map) {
-	fmt.Println("| Fault | Caller | Left without the ledger | Left with it |\n|---|---|---|---|")
+	fmt.Println("| Fault | Caller | Left without the ledger | Wrapped | Through shims |\n|---|---|---|---|---|")
 	for _, tr := range trials {
 		for _, who := range callers {
-			without, ran := cells.Load(tr.name + "/" + who.name + "/without")
-			with, ranToo := cells.Load(tr.name + "/" + who.name + "/with")
-			if ran && ranToo {
-				fmt.Printf("| %s | %s | %s | %s |\n", tr.name, who.name, without.([]string)[0], with.([]string)[0])
+			row := []string{tr.name, who.name}
+			for _, mode := range []string{"without", "wrapped", "shims"} {
+				if cell, ran := cells.Load(tr.name + "/" + who.name + "/" + mode); ran {
+					row = append(row, cell.([]string)...)
+				}
+			}
+			if len(row) == 5 {
+				fmt.Printf("| %s |\n", strings.Join(row, " | "))
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -32,6 +34,8 @@ type sandbox struct {
 	ledgered bool
 	// skipped is set if only the plain node had its ADD.
 	skipped bool
+	// cut is the verb, if any, in whose next call the runtime dies between two plugins.
+	cut string
 }
 
 func (s *sandbox) hostPort() int { return 8000 + s.number }
@@ -40,8 +44,9 @@ func (s *sandbox) hostPort() int { return 8000 + s.number }
 type player struct {
 	n *Node
 	history
-	cni       *libcni.CNIConfig
+	// wrapped networks go through the ledger: by its entry, or with shims by the plugin path.
 	wrapped   map[string]bool
+	shims     bool
 	sandboxes []*sandbox
 	// losses are the leaks that a later event may cover up.
 	losses []string
@@ -49,10 +54,13 @@ type player struct {
 
 const deviceMAC = "02:00:00:00:00:aa"
 
-func newPlayer(n *Node, h history, ledger bool) *player {
-	p := &player{n: n, history: h, cni: libcni.NewCNIConfig([]string{node.BinDir}, nil), wrapped: map[string]bool{}}
+func newPlayer(n *Node, h history, side string) *player {
+	p := &player{n: n, history: h, wrapped: map[string]bool{}, shims: side == "shims"}
 	for _, network := range h.networks {
-		p.wrapped[network.name] = ledger
+		p.wrapped[network.name] = side != "plain"
+	}
+	if p.shims {
+		n.UseShims(encode(h.options))
 	}
 	n.Heal()
 	p.reboot()
@@ -90,14 +98,35 @@ func (p *player) recoverDevice() {
 	}
 }
 
+// A mortalExec runs plugins until it has none left to run.
+type mortalExec struct {
+	invoke.DefaultExec
+	left int
+}
+
+func (e *mortalExec) ExecPlugin(ctx context.Context, path string, stdin []byte, env []string) ([]byte, error) {
+	if e.left--; e.left < 0 {
+		return nil, errors.New(broken.Error + ": the runtime has died")
+	}
+	return e.DefaultExec.ExecPlugin(ctx, path, stdin, env)
+}
+
 func (p *player) call(verb string, s *sandbox, netns string) error {
 	plugins := s.network.plugins
-	if p.wrapped[s.network.name] {
+	runner := &mortalExec{invoke.DefaultExec{RawExec: &invoke.RawExec{}}, len(plugins)}
+	if s.cut == verb {
+		runner.left, s.cut = 1, ""
+	}
+	cni := libcni.NewCNIConfig([]string{node.BinDir}, runner)
+	switch {
+	case !p.wrapped[s.network.name]:
+		defer p.holdReaper()()
+	case p.shims:
+		cni.Path, s.ledgered = p.n.CNIPath, true
+	default:
 		options := decode[keys](encode(p.options))
 		options["capabilities"] = keys{"portMappings": true, "ips": true, "mac": true}
 		plugins, s.ledgered = []string{ledger(options, plugins...)}, true
-	} else {
-		defer p.holdReaper()()
 	}
 	list, err := libcni.NetworkConfFromBytes([]byte(conflist("1.1.0", s.network.name, plugins...)))
 	p.n.NoError(err)
@@ -113,9 +142,9 @@ func (p *player) call(verb string, s *sandbox, netns string) error {
 		call.CapabilityArgs["ips"] = []string{s.network.static[s.slot] + "/24"}
 	}
 	if verb == "DEL" {
-		return p.cni.DelNetworkList(context.Background(), list, call)
+		return cni.DelNetworkList(context.Background(), list, call)
 	}
-	_, err = p.cni.AddNetworkList(context.Background(), list, call)
+	_, err = cni.AddNetworkList(context.Background(), list, call)
 	if address := s.Address(); address != "" {
 		// Rules that an earlier sandbox left for this address now pass for the new one's.
 		for _, earlier := range p.sandboxes {

@@ -136,7 +136,7 @@ func TestExamples(t *testing.T) {
 	}
 	each(t, examples, func(n *Node, path string) {
 		n.Device("eth1")
-		n.Shim("flannel", "calico", "calico-ipam", "sriov")
+		n.Spy("flannel", "calico", "calico-ipam", "sriov")
 		for _, absent := range []string{"flannel", "calico", "sriov"} {
 			standIn := `sed 's/}$/,"ipam":{"type":"host-local","subnet":"10.88.0.0\/24"}}/; s/"vlan":100/"vlan":0/' | ` + n.Plugins + "/bridge"
 			n.Inject(absent, "ADD", Fault{Script: standIn})

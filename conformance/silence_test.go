@@ -164,7 +164,7 @@ func TestMaxHoldEndsByTheClock(t *testing.T) {
 
 func TestFailedTeardownFreesTheLinksOfOtherNetworks(t *testing.T) {
 	each(t, map[string]string{"beside us": "noop-a", "within Multus": "multus"}, func(n *Node, plugin string) {
-		n.Shim("multus")
+		n.Spy("multus")
 		pod := n.Pod("web")
 		n.OK(n.Call("ADD", entry(noReaper, `{"type":"`+plugin+`"}`), pod))
 		n.Sh("ip link add held type veth peer name net1 netns web")

@@ -73,23 +73,29 @@ func TestTransparency(t *testing.T) {
 		if strings.Contains(chain[0], "loopback") {
 			ifname = "lo"
 		}
-		observe := func(version string, plugins []string, wrapped bool) (seen []any, ok bool) {
+		observe := func(version string, plugins []string, way string) (seen []any, ok bool) {
 			n.NoError(os.RemoveAll("/var/lib/cni/networks"))
 			n.Write(podsFile, conflist(version, "pods", plugins...))
-			if wrapped {
+			n.CNIPath = []string{node.BinDir}
+			switch way {
+			case "wrapped":
 				n.OK(n.CLI("wrap", "-w", podsFile))
+			case "shims":
+				n.UseShims("{}")
 			}
 			pod := n.Pod("web").On(ifname)
 			defer pod.Remove()
 			n.TakeCalls()
 			env := []string{capArgs, "CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAME=web"}
 			result := n.Exec(n.CNITool("add", "pods", pod, env...))
+			// loopback gets no shim.
+			n.Equal(way == "wrapped" || way == "shims" && ifname != "lo", len(node.Records()) == 1, way)
 			for _, call := range n.TakeCalls() {
 				seen = append(seen, call.Plugin, call.Verb, call.ContainerID, call.Netns, call.IfName, call.Args, decode[keys](normalized(string(call.Stdin))))
 			}
 			if removed := n.Exec(n.CNITool("del", "pods", pod, env...)); result.Exit != 0 {
 				return []any{result.Stderr}, false
-			} else if n.OK(removed); wrapped {
+			} else if n.OK(removed); way != "plain" {
 				n.Clean()
 			}
 			return append(seen, decode[keys](normalized(result.Stdout))), true
@@ -102,10 +108,12 @@ func TestTransparency(t *testing.T) {
 			if version < "0.4.0" && len(plugins) == 3 && plugins[2] == firewall {
 				plugins = plugins[:2] // firewall starts at 0.4.0.
 			}
-			want, ok := observe(version, plugins, false)
+			want, ok := observe(version, plugins, "plain")
 			n.True(ok, "the plain chain fails in %s: %v", version, want)
-			got, _ := observe(version, plugins, true)
-			n.Equal(want, got, version)
+			for _, way := range []string{"wrapped", "shims"} {
+				got, _ := observe(version, plugins, way)
+				n.Equal(want, got, "%s in %s", way, version)
+			}
 		}
 	})
 }

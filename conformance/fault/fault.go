@@ -1,10 +1,10 @@
-// Package fault is what the shim and a test say to each other.
+// Package fault is what the spy and a test say to each other.
 package fault
 
 import "encoding/json"
 
-// Socket is where a test listens for the shim.
-const Socket = "/run/node/shim.sock"
+// Socket is where a test listens for the spy.
+const Socket = "/run/node/spy.sock"
 
 // A Call is a plugin's input.
 type Call struct {
@@ -20,9 +20,9 @@ type Call struct {
 	Stdin      json.RawMessage
 }
 
-// A Fault is what the shim does with a call. The zero value runs the real plugin.
+// A Fault is what the spy does with a call. The zero value runs the real plugin.
 type Fault struct {
-	// Real is the real plugin's path. Without one, the shim echoes prevResult.
+	// Real is the real plugin's path. Without one, the spy echoes prevResult.
 	Real string
 	// AfterReal runs the real plugin first, and discards what it says.
 	AfterReal bool

@@ -24,8 +24,9 @@ const (
 	DataDir = "/var/lib/cni/ledger"
 	RunDir  = "/run/cni-ledger"
 	Scratch = "/run/node"
-	// BinDir has the ledger, and the shim under the name of each plugin.
+	// BinDir has the ledger, and the spy under the name of each plugin.
 	BinDir  = Scratch + "/bin"
+	ShimDir = BinDir + "/ledger.d"
 	ConfDir = Scratch + "/net.d"
 	Ledger  = BinDir + "/cni-ledger"
 )
@@ -40,6 +41,8 @@ type Node struct {
 	T *testing.T
 	// Plugins is the directory of the real plugins.
 	Plugins string
+	// CNIPath is where callers look for plugins.
+	CNIPath []string
 	devices []string
 	spy
 }
@@ -78,7 +81,7 @@ func newNode(t *testing.T) *Node {
 }
 
 func setUp(t *testing.T) *Node {
-	n := &Node{Assertions: require.New(t), T: t}
+	n := &Node{Assertions: require.New(t), T: t, CNIPath: []string{BinDir}}
 	n.Plugins = n.Tool("PLUGINS_DIR")
 	for _, dir := range []string{BinDir, ConfDir, "/run/netns"} {
 		n.NoError(os.MkdirAll(dir, 0o755))
@@ -87,9 +90,9 @@ func setUp(t *testing.T) *Node {
 	plugins, err := os.ReadDir(n.Plugins)
 	n.NoError(err)
 	for _, plugin := range plugins {
-		n.Shim(plugin.Name())
+		n.Spy(plugin.Name())
 	}
-	n.Shim("noop-a", "noop-b", "noop-c")
+	n.Spy("noop-a", "noop-b", "noop-c")
 	n.Sh("ip link set lo up")
 	n.listen()
 	t.Cleanup(func() {
@@ -224,6 +227,14 @@ func (n *Node) Fails(result Result, texts ...string) Result {
 
 // CLI runs one of the operator's commands.
 func (n *Node) CLI(args ...string) Result { return n.Exec(exec.Command(Ledger, args...)) }
+
+// UseShims installs shims with these settings, and puts them first for callers made from now on.
+func (n *Node) UseShims(settings string) {
+	n.T.Helper()
+	n.Write(ShimDir+"/ledger.json", settings)
+	n.OK(n.CLI("install", "--shims", "--bin-dir", BinDir, "--conf-dir", ConfDir))
+	n.CNIPath = []string{ShimDir, BinDir}
+}
 
 // A Row is an attachment as `list -o json` gives it.
 type Row struct {

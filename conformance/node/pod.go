@@ -190,7 +190,7 @@ func Through(cmd *exec.Cmd, prefix ...string) *exec.Cmd {
 // CNITool returns a run of cnitool on a network in ConfDir.
 func (n *Node) CNITool(verb, network string, pod Pod, env ...string) *exec.Cmd {
 	cmd := exec.Command(n.Tool("CNITOOL_BIN"), verb, network, pod.Netns)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + BinDir, "NETCONFPATH=" + ConfDir, "CNI_IFNAME=" + pod.IfName}, env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + strings.Join(n.CNIPath, ":"), "NETCONFPATH=" + ConfDir, "CNI_IFNAME=" + pod.IfName}, env...)
 	return cmd
 }
 

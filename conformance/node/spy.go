@@ -22,10 +22,10 @@ type spy struct {
 	forget bool
 }
 
-// Shim makes plugins of these names. One that has no real counterpart does nothing.
-func (n *Node) Shim(names ...string) {
+// Spy makes plugins of these names. One that has no real counterpart does nothing.
+func (n *Node) Spy(names ...string) {
 	for _, name := range names {
-		n.NoError(os.Symlink(Built("tools/shim"), filepath.Join(BinDir, name)))
+		n.NoError(os.Symlink(Built("tools/spy"), filepath.Join(BinDir, name)))
 	}
 }
 

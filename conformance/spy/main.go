@@ -1,4 +1,4 @@
-// Command shim stands in CNI_PATH under the name of each real plugin. It tells
+// Command spy stands in CNI_PATH under the name of each real plugin. It tells
 // the test about a call, waits for its answer, and then becomes the real plugin
 // or injects a fault.
 package main

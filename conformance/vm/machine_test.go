@@ -40,7 +40,7 @@ func newMachine(t *testing.T, kernel string) *machine {
 		mkdir -p "$test"/{bin/tools,conformance,plugins}
 		cp init "$test"
 		cp ../../bin/cni-ledger "$test/bin"
-		cp ../../bin/tools/{guest,shim} "$test/bin/tools"
+		cp ../../bin/tools/{guest,spy} "$test/bin/tools"
 		cp ../../dist/cni-ledger_"$VERSION"_amd64.deb "$test/cni-ledger.deb"
 		cp "$PLUGINS_DIR"/{bridge,host-device,host-local,tuning} "$test/plugins"
 		[ -z "$SRIOV_BIN" ] || cp "$SRIOV_BIN" "$test/plugins/sriov"
