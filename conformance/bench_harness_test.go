@@ -51,7 +51,9 @@ func subjects(n *Node, chain ...string) []subject {
 	n.Write(node.ConfDir+"/multus.conflist", conflist("1.1.0", "multus",
 		`{"type":"multus","capabilities":{"portMappings":true},"delegates":[`+conflist("1.1.0", "inner", chain...)+`]}`))
 	n.Write(node.ConfDir+"/bare.conflist", conflist("1.1.0", "bare", ledger(keys{"type": "bare"}, chain...)))
-	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}}
+	n.Write(node.ConfDir+"/shims.conflist", conflist("1.1.0", "shims", chain...))
+	n.OK(n.CLI("install", "--shims", "--bin-dir", benchBin, "--conf-dir", node.ConfDir))
+	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}, {"shims", "cni-ledger, through shims"}}
 	if os.Getenv("MULTUS_BIN") != "" {
 		all = append(all, subject{"multus", "Multus thin"})
 	}
@@ -59,7 +61,11 @@ func subjects(n *Node, chain ...string) []subject {
 }
 
 func (s subject) command(n *Node, verb string, pod Pod, hostPort int) *exec.Cmd {
-	return n.CNITool(verb, s.name, pod, "CNI_PATH="+benchBin,
+	path := benchBin
+	if s.name == "shims" {
+		path = benchBin + "/ledger.d:" + benchBin
+	}
+	return n.CNITool(verb, s.name, pod, "CNI_PATH="+path,
 		fmt.Sprintf(`CAP_ARGS={"portMappings":[{"hostPort":%d,"containerPort":80,"protocol":"tcp"}]}`, hostPort))
 }
 
