@@ -106,7 +106,11 @@ func (d *doctor) checkShims(n *node) bool {
 	}
 	plugins, _ := n.plugins()
 	if missing := slices.DeleteFunc(plugins, func(name string) bool { return !netconf.WantsShim(name) || n.hasShim(name) }); len(missing) > 0 {
-		d.note(fmt.Sprintf("plugins %q have no shim", missing), again+", with --watch to keep them current")
+		report, effect := d.note, "are not protected"
+		if n.shimsAreWholePath() {
+			report, effect = d.problem, "cannot be found by Multus"
+		}
+		report(fmt.Sprintf("plugins %q have no shim, and %s", missing, effect), again+", with --watch to keep them current")
 	}
 	if !n.shimsComeFirst() {
 		d.note("no setting that can be seen from here puts "+n.shimDir()+" first, so its shims protect nothing", again+" to see the setting")

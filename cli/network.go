@@ -22,7 +22,7 @@ import (
 // multusConfDir is where Multus looks up a cluster network by name, unless its confDir says otherwise.
 const multusConfDir = "/etc/cni/multus/net.d"
 
-// runtimeConfig returns the config that the runtime takes: the first, or under CRI-O the first that validates.
+// runtimeConfig returns the config that the runtime takes: the first, or under CRI-O the named one, else the first that validates.
 func (n *node) runtimeConfig() (*configFile, error) {
 	paths, err := n.configs()
 	if err != nil {
@@ -31,14 +31,27 @@ func (n *node) runtimeConfig() (*configFile, error) {
 	if len(paths) == 0 {
 		return nil, fmt.Errorf("no network config in %s yet; `install --watch` waits for one", n.confDir)
 	}
-	if slices.ContainsFunc(n.runtimes, func(r runtimes.Runtime) bool { return r.Name == runtimes.CRIO }) {
+	if crio, found := n.crio(); found {
 		for _, path := range paths {
-			if file, err := inspect(path); err == nil && (file.Networks[0].Entry != nil || n.validate(file.Networks[0].Plain) == nil) {
+			file, err := inspect(path)
+			if err == nil && (file.Networks[0].Name == crio.Network || crio.Network == "" && (file.Networks[0].Entry != nil || n.validate(file.Networks[0].Plain) == nil)) {
 				return file, nil
 			}
 		}
+		if crio.Network != "" {
+			return nil, fmt.Errorf("no config in %s yet for CRI-O's network %s; `install --watch` waits for one", n.confDir, crio.Network)
+		}
 	}
 	return inspect(paths[0])
+}
+
+func (n *node) crio() (runtime runtimes.Runtime, found bool) {
+	for _, r := range n.runtimes {
+		if r.Name == runtimes.CRIO {
+			return r, true
+		}
+	}
+	return runtime, false
 }
 
 // multusEntry returns the plugin of the file that runs other networks.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/runtimes"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
 
@@ -46,15 +48,41 @@ func (n *node) links() map[string]string {
 	return targets
 }
 
-func (n *node) hasShim(plugin string) bool { return n.links()[plugin] == shimTarget }
+func (n *node) hasShim(plugin string) bool {
+	target, _ := os.Readlink(filepath.Join(n.shimDir(), plugin))
+	return target == shimTarget && plugin != netconf.Type
+}
 
 func (n *node) hasShims() bool {
-	for _, target := range n.links() {
-		if target == shimTarget {
-			return true
+	return slices.ContainsFunc(slices.Collect(maps.Keys(n.links())), n.hasShim)
+}
+
+// shimsAreWholePath reports whether Multus would look nowhere else. Its daemon has no CNI_PATH.
+func (n *node) shimsAreWholePath() bool {
+	paths, _ := n.configs()
+	return n.links()[netconf.Type] != "" || slices.ContainsFunc(paths, func(path string) bool {
+		file, err := inspect(path)
+		if err != nil {
+			return false
+		}
+		entry, isMultus := file.multusEntry()
+		return isMultus && (netconf.TraitsOf(entry.Type).HasDaemon || n.checkBinDir() != nil)
+	})
+}
+
+// plainLinks returns a link to each binary itself, unless the runtime takes that from another directory.
+func (n *node) plainLinks() (map[string]string, error) {
+	names, err := n.plugins()
+	links := map[string]string{}
+	for _, name := range names {
+		if path, _ := delegate.Find(name, n.cniPath()); runtimes.SameDir(filepath.Dir(path), n.binDir) {
+			links[name] = "../" + name
 		}
 	}
-	return false
+	if n.shimsAreWholePath() {
+		links[netconf.Type] = shimTarget
+	}
+	return links, err
 }
 
 // setLinks makes those the only links of ours. No call finds one missing meanwhile.
@@ -79,11 +107,19 @@ func (in *installer) linkShims() (outcome string, err error) {
 	if err != nil {
 		return "", err
 	}
+	plugins = slices.DeleteFunc(plugins, func(name string) bool { return !netconf.WantsShim(name) })
 	wanted := map[string]string{}
-	for _, name := range slices.DeleteFunc(plugins, func(name string) bool { return !netconf.WantsShim(name) }) {
+	if in.shimsAreWholePath() {
+		if wanted, err = in.plainLinks(); err != nil {
+			return "", err
+		}
+	} else if err := in.checkBinDir(); err != nil && !in.force {
+		return "", fmt.Errorf("no shims are made: %w; --force makes them anyway", err)
+	}
+	for _, name := range plugins {
 		wanted[name] = shimTarget
 	}
-	if len(wanted) == 0 && !in.hasShims() {
+	if len(plugins) == 0 && !in.hasShims() {
 		return "", fmt.Errorf("no plugin in %s yet; if the runtime has another plugin directory, give --bin-dir", in.binDir)
 	}
 	if err := os.MkdirAll(in.shimDir(), 0o755); err != nil {
@@ -96,7 +132,7 @@ func (in *installer) linkShims() (outcome string, err error) {
 		in.settings = in.shimSettings()
 	}
 	return fmt.Sprintf("%s has shims for %d plugins. New pods are protected once it comes first; set one of these:\n  %s",
-		in.shimDir(), len(wanted), strings.Join(in.settings, "\n  ")), in.setLinks(wanted)
+		in.shimDir(), len(plugins), strings.Join(in.settings, "\n  ")), in.setLinks(wanted)
 }
 
 // settleShimSettings writes down the directories that flags gave, as wrap does in an entry.
@@ -121,19 +157,19 @@ func (n *node) shimSettings() (settings []string) {
 	list, _ := json.Marshal(dirs)
 	only, _ := json.Marshal(n.shimDir())
 	has := func(name string) bool {
-		return len(n.runtimes) == 0 || slices.ContainsFunc(n.runtimes, func(r runtimes.Runtime) bool { return r.Name == name })
+		return len(n.runtimes) == 0 || slices.ContainsFunc(n.runtimes, func(r runtimes.Runtime) bool { return r.Name == name && r.Uses(n.binDir) })
 	}
 	if _, onMultus := n.multus(); onMultus || len(n.runtimes) == 0 {
-		settings = append(settings, fmt.Sprintf(`Multus:       "binDir": %s`, only))
+		settings = append(settings, fmt.Sprintf(`Multus:         "binDir": %s`, only))
 	}
 	if has(runtimes.Containerd) {
-		settings = append(settings, fmt.Sprintf("containerd 2: bin_dirs = %s, in place of bin_dir", list))
+		settings = append(settings, fmt.Sprintf("containerd 2.1: bin_dirs = %s, in place of bin_dir", list))
 	}
 	if has(runtimes.CRIO) {
-		settings = append(settings, fmt.Sprintf("CRI-O:        plugin_dirs = %s", list))
+		settings = append(settings, fmt.Sprintf("CRI-O:          plugin_dirs = %s", list))
 	}
 	if len(n.runtimes) == 0 {
-		settings = append(settings, "others:       CNI_PATH="+shellWord(strings.Join(dirs, ":")))
+		settings = append(settings, "others:         CNI_PATH="+shellWord(strings.Join(dirs, ":")))
 	}
 	return settings
 }
@@ -162,13 +198,9 @@ func (n *node) shimsComeFirst() bool {
 // bypassShims points a link at each plugin itself. Removing them could break a
 // caller whose setting names only this directory.
 func (n *node) bypassShims() error {
-	plugins, err := n.plugins()
+	wanted, err := n.plainLinks()
 	if err != nil {
 		return err
-	}
-	wanted := map[string]string{}
-	for _, name := range plugins {
-		wanted[name] = "../" + name
 	}
 	return n.setLinks(wanted)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/runtimes"
@@ -110,6 +111,10 @@ func (un *uninstaller) purge() error {
 		default:
 			return fmt.Errorf("the binary stays: the teardown of %s is unfinished; see `%s`", records[0].Key, un.suggest("show", records[0].ContainerID))
 		}
+	}
+	_, underCRIO := un.crio()
+	if key, found := claims.CachedUser(underCRIO); found {
+		return fmt.Errorf("the binary stays: the DEL of %s will come from a cached config that names it; try again once that pod is gone", key)
 	}
 	if err := os.Remove(un.binary()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -60,6 +60,9 @@ func TestInstallRefusesAChainThatCannotRun(t *testing.T) {
 		n.Sh("mkdir /run/more; mv %s/bridge /run/more", node.BinDir)
 		n.Write(node.ConfDir+"/20-next.conflist", list("next", bridge))
 		n.Contains(n.OK(n.CLI("install")).Stdout, "network next is behind the ledger")
+		n.Write("/etc/crio/crio.conf.d/20", "[crio.network]\ncni_default_network = 'named'")
+		n.Write(node.ConfDir+"/30-named.conflist", list("named", bridge))
+		n.Contains(n.OK(n.CLI("install")).Stdout, "network named is behind the ledger")
 		n.Equal(c[0], n.Read(podsFile))
 	})
 }
@@ -115,7 +118,10 @@ func TestInstalledClusterNetworkRunsUnderMultus(t *testing.T) {
 		n.Equal("pods", n.List()[0].Network)
 		n.OK(n.Exec(onNodeDirs(node.Ledger, "uninstall")))
 		n.Equal(original, n.Read(node.ConfDir+"/00-multus.conflist"))
+		// Multus sends its one DEL from the config that it has cached.
+		n.Fails(n.Exec(onNodeDirs(node.Ledger, "uninstall", "--purge")), "the binary stays", "cached config")
 		n.OK(runMultus(n, "del", pod))
+		n.OK(n.Exec(onNodeDirs(node.Ledger, "uninstall", "--purge")))
 		n.Clean()
 	})
 }

@@ -80,6 +80,8 @@ func TestShimRollsBackThePluginsBeforeIt(t *testing.T) {
 		n.Fails(cnitool("add", pod), broken.Error)
 		n.Clean()
 		n.Took()
+		// The plain chain would still have had the link for it.
+		n.Inject("noop-b", "DEL", Fault{Error: "no such link"})
 		n.OK(cnitool("del", pod))
 		n.Equal([]string{"noop-b DEL"}, n.Took(), "only the plugin that the ledger never saw")
 	})

@@ -104,13 +104,9 @@ func add(ctx context.Context, r *ledger.Request) error {
 }
 
 func newRequest(config *netconf.Config, args *skel.CmdArgs, messages io.Writer) *ledger.Request {
-	cniPath := filepath.SplitList(args.Path)
-	for i, dir := range cniPath {
-		cniPath[i] = ledger.Absolute(dir)
-	}
 	r := &ledger.Request{
 		Config: config, Key: state.Key{Network: config.Network, ContainerID: args.ContainerID, IfName: args.IfName},
-		Netns: args.Netns, Args: args.Args, CNIPath: strings.Join(cniPath, ":"), Messages: messages,
+		Netns: args.Netns, Args: args.Args, CNIPath: withoutShims(filepath.SplitList(args.Path)), Messages: messages,
 		NetnsOverride: args.NetnsOverride == "1" || strings.EqualFold(args.NetnsOverride, "true"),
 		StartReaper:   func() error { return detach.Start(config.Store, config.Options.OrphanGrace) },
 	}

@@ -1,7 +1,9 @@
 package plugin
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -17,6 +19,7 @@ import (
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
 )
 
 // A shim is this binary, called under a plugin's name in a directory of shims.
@@ -33,18 +36,22 @@ func calledAsShim() (s shim, called bool) {
 	if s.dir, called = shimDir(filepath.Dir(os.Args[0])); !called {
 		return s, false
 	}
-	dirs := append(filepath.SplitList(os.Getenv("CNI_PATH")), s.dir)
+	s.cniPath = withoutShims(append(filepath.SplitList(os.Getenv("CNI_PATH")), s.dir))
+	return s, true
+}
+
+// withoutShims returns the CNI_PATH that the caller would have without shims.
+func withoutShims(dirs []string) string {
 	var plain []string
 	for _, dir := range dirs {
 		// Multus's binDir has taken the place of the plugins' directory.
 		if resolved, isShims := shimDir(dir); !isShims {
-			plain = append(plain, dir)
+			plain = append(plain, ledger.Absolute(dir))
 		} else if parent := filepath.Dir(resolved); !slices.Contains(dirs, parent) && !slices.Contains(plain, parent) {
 			plain = append(plain, parent)
 		}
 	}
-	s.cniPath = strings.Join(plain, ":")
-	return s, true
+	return strings.Join(plain, ":")
 }
 
 // shimDir reports whether dir is a directory of shims, or a link to one.
@@ -88,7 +95,24 @@ func (s shim) serve(messages io.Writer) error {
 		utils.ValidateInterfaceName(args.IfName) != nil || utils.ValidateNetworkName(config.Network) != nil {
 		return ledger.ErrUntracked
 	}
-	return serve(op, newRequest(config, args, messages))
+	if err = serve(op, newRequest(config, args, messages)); errors.Is(err, ledger.ErrNeverAdded) {
+		s.runForgiven(input, config.Timeout, messages)
+		return nil
+	}
+	return err
+}
+
+// runForgiven runs the plugin, and only warns of its failure.
+func (s shim) runForgiven(input []byte, timeout time.Duration, messages io.Writer) {
+	binary, err := delegate.Find(s.plugin, s.cniPath)
+	if err == nil {
+		_, err = delegate.Call{
+			Binary: binary, Env: []string{"CNI_PATH=" + s.cniPath}, Stdin: [][]byte{input}, Stderr: messages, Timeout: timeout, Token: delegate.NewToken(s.plugin),
+		}.Run(context.Background())
+	}
+	if err != nil {
+		_, _ = fmt.Fprintf(messages, "%s: warning: %s, which was never added, failed DEL: %s\n", Type, s.plugin, state.Printable(err.Error()))
+	}
 }
 
 // becomePlugin returns only if it fails.

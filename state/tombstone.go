@@ -73,10 +73,10 @@ func (s Store) WriteTombstoneOf(rec *Record, kind Tombstone) error {
 	return s.writeTombstone(rec.Name(), kind, plugins)
 }
 
-// TombstoneLists reports whether the attachment's Finished tombstone lists the plugin.
-func (s Store) TombstoneLists(name Name, plugin string) bool {
+// TombstonePlugins returns the plugins that the attachment's Finished tombstone lists.
+func (s Store) TombstonePlugins(name Name) []string {
 	plugins, _ := os.ReadFile(s.tombstonePath(name, Finished))
-	return strings.Contains("/"+string(plugins), "/"+plugin+"/")
+	return strings.FieldsFunc(string(plugins), func(r rune) bool { return r == '/' })
 }
 
 func (s Store) writeTombstone(name Name, kind Tombstone, content []byte) error {

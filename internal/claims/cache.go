@@ -181,3 +181,19 @@ func (e *entry) supersedes(rec *state.Record) bool {
 	afterOurDel := !rec.RemovingSince.IsZero() && e.written.After(rec.RemovingSince)
 	return !e.holds(rec) || afterOurDel || id != pin.ID{} && !isOwn(rec, id)
 }
+
+// CachedUser returns a live pod whose DEL will come from a cached config that
+// names the ledger. Multus sends DEL that way; always is for a runtime that does too.
+func CachedUser(always bool) (key state.Key, found bool) {
+	entries, _ := otherEntries(state.Key{})
+	for _, e := range entries {
+		underMultus := slices.ContainsFunc(entries, func(outer *entry) bool { return outer != e && outer.runsNetworks && outer.ContainerID == e.ContainerID })
+		if !e.wrapped || !always && !underMultus {
+			continue
+		}
+		if id, _ := e.liveIn(); id != (pin.ID{}) {
+			return e.Key, true
+		}
+	}
+	return key, false
+}

@@ -19,7 +19,9 @@ import (
 // Add is the transaction: it hands a result to deliver, or leaves nothing behind.
 func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) error {
 	if r.isShim() && r.Config.PrevResult != nil {
-		return r.addStep(ctx, deliver)
+		if err := r.addStep(ctx, deliver); !errors.Is(err, errFirstStep) {
+			return err
+		}
 	}
 	entry, err := r.admit(ctx)
 	if err != nil {

@@ -18,8 +18,10 @@ func (r *Request) Del(ctx context.Context) error {
 	if r.nested() {
 		return nil // Its ADD was refused.
 	}
-	// A stuck attachment's retry may hang for longer than the runtime waits.
-	a, err := r.take(ctx, r.Key.Name(), func(rec *state.Record) bool { return rec != nil && r.covers(rec) && r.warnIfStuck(rec) })
+	// A retry that is not this DEL's business may hang for longer than the runtime waits.
+	a, err := r.take(ctx, r.Key.Name(), func(rec *state.Record) bool {
+		return rec != nil && r.covers(rec) && (r.warnIfStuck(rec) || r.isAnswered(rec))
+	})
 	if a == nil {
 		return err
 	}
@@ -94,6 +96,20 @@ func (r *Request) delFromRecord(ctx context.Context, a *attachment, callerChain 
 		return fmt.Errorf("%s is not fully torn down and will be retried; see `%s show %s`: %w", rec.Key, netconf.Type, rec.ContainerID, err)
 	}
 	return nil
+}
+
+// isAnswered reports whether an unfinished teardown has done all that this DEL asks for.
+func (r *Request) isAnswered(rec *state.Record) bool {
+	asked := func(position int) bool {
+		_, present := netconf.Counterpart(&rec.Chain, position, &r.Config.Chain)
+		return present
+	}
+	if r.isShim() {
+		asked = func(position int) bool { return position == r.stepToDelete(rec) }
+	}
+	owed := rec.Owed()
+	return rec.State == state.Removing && r.hasChain() && len(owed) > 0 && !slices.ContainsFunc(owed, asked) &&
+		slices.ContainsFunc(owed, func(position int) bool { return rec.Steps[position].DelFailures > 0 }) && !claims.Superseded(rec)
 }
 
 // mayBeForAnother is false if the DEL names the record's namespace, with its link in place.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
@@ -23,6 +24,13 @@ import (
 // ErrUntracked is the answer to a shim's call that is no step of an attachment.
 // Nothing has been run for it.
 var ErrUntracked = errors.New("the call is for the plugin itself")
+
+// ErrNeverAdded is ErrUntracked for the DEL of a plugin whose chain was torn down
+// without it. The plain chain might still have the link, so a failure must not count.
+var ErrNeverAdded = fmt.Errorf("%w, which was never added", ErrUntracked)
+
+// errFirstStep sends an ADD that has a prevResult down the path of a first one.
+var errFirstStep = errors.New("no plugin before this one has a shim")
 
 func (r *Request) isShim() bool { return r.Config.ShimInput != nil }
 
@@ -69,6 +77,8 @@ func (r *Request) addStep(ctx context.Context, deliver func(json.RawMessage) err
 		return cnierr.TryAgain(fmt.Errorf("the namespace of %s has gone in mid-chain", r.Key))
 	case entry.netns == nil:
 		return ErrUntracked
+	case r.startsChain(a, entry.netns):
+		return errFirstStep
 	case !a.found.hasRecord() && r.inPrevResult() && r.checkTombstone(a.found).tombstone == state.Finished:
 		return undone
 	case !a.found.hasRecord():
@@ -97,6 +107,21 @@ func (r *Request) addStep(ctx context.Context, deliver func(json.RawMessage) err
 		return err
 	}
 	return a.rollBack(err)
+}
+
+// startsChain reports whether the plugins before this one have made no link and
+// have no shim, as in a chain that starts with loopback.
+func (r *Request) startsChain(a *attachment, netns *pin.Namespace) bool {
+	rec := a.rec
+	if r.inPrevResult() {
+		return false
+	}
+	if !a.found.hasRecord() || rec.Netns.ID != netns.ID || liveness.Rebooted(rec) {
+		link, err := netns.LinkIndex(r.Key.IfName)
+		return link == 0 && err == nil && (!a.found.hasRecord() || r.covers(rec))
+	}
+	_, sameInput := netconf.Positions(&rec.Chain, &r.Config.Chain)
+	return rec.Shimmed && slices.Contains(sameInput, 0) && (rec.Link != 0 || rec.State != state.Attached || rec.PartlyDeleted())
 }
 
 // extend stores the request's plugin as the record's next step.
@@ -131,12 +156,20 @@ func (r *Request) extend(ctx context.Context, entry *admission) error {
 // have left the config, and go first.
 func (r *Request) delStep(ctx context.Context, a *attachment) error {
 	if !a.found.hasRecord() {
-		if r.checkTombstone(a.found).tombstone == state.Finished && r.Config.Store.TombstoneLists(a.name, r.Config.Chain.Delegates[0].Type) {
-			return nil
+		switch listed := r.Config.Store.TombstonePlugins(a.name); {
+		case r.checkTombstone(a.found).tombstone != state.Finished || len(listed) == 0:
+			return ErrUntracked
+		case !slices.Contains(listed, r.Config.Chain.Delegates[0].Type):
+			return ErrNeverAdded
 		}
-		return ErrUntracked
+		return nil
 	}
 	if !r.covers(a.rec) {
+		// The config has changed. If this plugin takes the link, the recorded ones are owed still.
+		if a.rec.Shimmed && a.rec.State == state.Attached {
+			a.rec.Pause(state.Attached, time.Now())
+			a.trySave()
+		}
 		return ErrUntracked
 	}
 	position := r.stepToDelete(a.rec)
@@ -152,8 +185,10 @@ func (r *Request) stepToDelete(rec *state.Record) int {
 	if len(sameInput) > 0 {
 		candidates = sameInput
 	}
+	// A retry starts again from the end, and must not get past the step that failed.
+	failed := slices.IndexFunc(rec.Steps, func(step state.Step) bool { return step.Owed() && step.DelFailures > 0 && !step.Removed })
 	for _, position := range slices.Backward(candidates) {
-		if rec.Steps[position].Owed() {
+		if rec.Steps[position].Owed() || failed >= 0 && position > failed && !slices.Contains(candidates, failed) {
 			return position
 		}
 	}

@@ -132,7 +132,7 @@ func (t *teardown) prepare(found state.State) {
 	}
 	t.target.inspect()
 	// A new ADD under the key needs the old one's DEL, whoever took its link.
-	bypassed := found == state.Attached && rec.LinkLeft && rec.Steps[rec.Owner].Owed() && t.why.occasion != runtimeDel
+	bypassed := found == state.Attached && rec.LinkLeft && rec.IdleSince.IsZero() && t.why.occasion != runtimeDel
 	rec.Bypassed = (rec.Bypassed || bypassed) && (t.why.occasion == unasked || t.why.occasion == release)
 	if later := t.why.callerChain; later != nil && len(later.Delegates) > 0 {
 		for position := range rec.Steps {
@@ -148,6 +148,10 @@ func (t *teardown) undoSteps(ctx context.Context, hurry bool) (stopped time.Time
 	for _, position := range slices.Backward(rec.Owed()) {
 		if position < t.why.floor && !rec.Steps[t.why.floor].Owed() {
 			break
+		}
+		// One try is enough for the caller's whole pass; the reaper has the rest.
+		if step := rec.Steps[position]; rec.Shimmed && t.why.occasion == runtimeDel && step.Removed && step.DelFailures > 0 {
+			continue
 		}
 		if rec.Call != nil || ctx.Err() != nil {
 			return time.Now(), cmp.Or(unfinished, context.Cause(ctx))

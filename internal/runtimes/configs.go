@@ -44,7 +44,7 @@ var criSections = []string{"cri", "io.containerd.grpc.v1.cri", "io.containerd.cr
 // readContainerd lets each imported file override those before it.
 func readContainerd(root, path string, _ []string) ([]Runtime, error) {
 	r := Runtime{Name: Containerd, Source: path, BinDirs: []string{DefaultBinDir}, ConfDir: DefaultConfDir}
-	files := []string{root + path}
+	files, outdated := []string{root + path}, false
 	for i := 0; i < len(files); i++ {
 		config, err := decode[containerdConfig](files[i])
 		if err != nil {
@@ -55,10 +55,10 @@ func readContainerd(root, path string, _ []string) ([]Runtime, error) {
 				return nil, nil // As under Docker.
 			}
 			cni := config.Plugins[section].CNI
-			if r.ConfDir = cmp.Or(cni.ConfDir, r.ConfDir); cni.BinDir != "" {
-				r.BinDirs = []string{cni.BinDir}
-			} else if len(cni.BinDirs) > 0 {
-				r.BinDirs = cni.BinDirs
+			if r.ConfDir = cmp.Or(cni.ConfDir, r.ConfDir); len(cni.BinDirs) > 0 {
+				r.BinDirs, outdated = cni.BinDirs, false
+			} else if cni.BinDir != "" {
+				r.BinDirs, outdated = []string{cni.BinDir}, section == criSections[len(criSections)-1]
 			}
 		}
 		for _, pattern := range config.Imports {
@@ -70,6 +70,10 @@ func readContainerd(root, path string, _ []string) ([]Runtime, error) {
 			files = append(files, slices.DeleteFunc(matches, func(match string) bool { return slices.Contains(files, match) })...)
 		}
 	}
+	// In its newest section, containerd 2.4 ignores bin_dir. Either reading may be true if both places have plugins.
+	if usual, _ := os.ReadDir(root + DefaultBinDir); outdated && len(usual) > 0 && !r.Uses(DefaultBinDir) {
+		return []Runtime{r, {Name: Containerd, Source: "the same file as containerd 2.4 reads it", BinDirs: []string{DefaultBinDir}, ConfDir: r.ConfDir}}, nil
+	}
 	return []Runtime{r}, nil
 }
 
@@ -78,6 +82,7 @@ type crioConfig struct {
 		Network struct {
 			PluginDirs []string `toml:"plugin_dirs"`
 			NetworkDir string   `toml:"network_dir"`
+			Default    string   `toml:"cni_default_network"`
 		} `toml:"network"`
 	} `toml:"crio"`
 }
@@ -92,6 +97,7 @@ func readCRIO(root, path string, args []string) ([]Runtime, error) {
 			return nil, err
 		}
 		network := config.CRIO.Network
+		r.Network = cmp.Or(network.Default, r.Network)
 		if r.ConfDir = cmp.Or(network.NetworkDir, r.ConfDir); len(network.PluginDirs) > 0 {
 			r.BinDirs, r.Source = network.PluginDirs, strings.TrimPrefix(file, root)
 		}
@@ -99,6 +105,6 @@ func readCRIO(root, path string, args []string) ([]Runtime, error) {
 	if dirs := flagValues(args, "--cni-plugin-dir"); len(dirs) > 0 {
 		r.BinDirs = dirs
 	}
-	r.ConfDir = cmp.Or(flagValue(args, "--cni-config-dir"), r.ConfDir)
+	r.ConfDir, r.Network = cmp.Or(flagValue(args, "--cni-config-dir"), r.ConfDir), cmp.Or(flagValue(args, "--cni-default-network"), r.Network)
 	return []Runtime{r}, nil
 }

@@ -30,6 +30,8 @@ type Runtime struct {
 	Source  string
 	BinDirs []string
 	ConfDir string
+	// Network, if set, names the one that it takes.
+	Network string
 }
 
 // A kind of runtime is found by its process, or else by its config's usual places.

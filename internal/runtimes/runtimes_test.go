@@ -21,10 +21,15 @@ func TestFind(t *testing.T) {
 		running string
 		want    string
 	}{
-		"no runtime":        {nil, "", ""},
-		"Debian":            {files{containerdFile: debian}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
-		"CRLF and a BOM":    {files{containerdFile: "\ufeff" + strings.ReplaceAll(debian, "\n", "\r\n")}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
-		"containerd 2":      {files{containerdFile: version3}, "", "containerd [/a /b] /c"},
+		"no runtime":     {nil, "", ""},
+		"Debian":         {files{containerdFile: debian}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
+		"CRLF and a BOM": {files{containerdFile: "\ufeff" + strings.ReplaceAll(debian, "\n", "\r\n")}, "", "containerd [/usr/lib/cni] /etc/cni/net.d"},
+		"containerd 2":   {files{containerdFile: version3}, "", "containerd [/a /b] /c"},
+		"both keys":      {files{containerdFile: strings.Replace(version3, "''", "'/old'", 1)}, "", "containerd [/a /b] /c"},
+		"a key that 2.4 ignores": {
+			files{containerdFile: "[plugins.'io.containerd.cri.v1.runtime'.cni]\nbin_dir = '/old'", "/opt/cni/bin/bridge": ""}, "",
+			"containerd [/old] /etc/cni/net.dcontainerd [/opt/cni/bin] /etc/cni/net.d",
+		},
 		"no config":         {nil, "/usr/bin/containerd", "containerd [/opt/cni/bin] /etc/cni/net.d"},
 		"Docker":            {files{containerdFile: `disabled_plugins = ["cri"]`}, "containerd", ""},
 		"an import":         {files{containerdFile: "imports = ['conf.d/*.toml', 'config.toml']\n" + debian, "/etc/containerd/conf.d/a.toml": version3}, "", "containerd [/a /b] /c"},
