@@ -29,6 +29,7 @@ type command struct {
 
 func commands() []command {
 	return []command{
+		{"audit", "", "Find what dead pods have left on this node, and with --fix give it back", defineAudit},
 		{"list", "", "List the attachments", defineList},
 		{"show", "ID", "Explain an attachment, by container-ID prefix or pod name", defineShow},
 		{"gc", "", "Tear down what is dead, and say why", defineGC},
@@ -36,6 +37,7 @@ func commands() []command {
 		{"wrap", "FILE", "Put the chain of a .conf, .conflist or NetworkAttachmentDefinition behind the ledger", defineWrap},
 		{"unwrap", "FILE", "Take a chain out from behind the ledger", defineUnwrap},
 		{"install", "", "Place the binary, and wrap the node's network or make shims", defineInstall},
+		{"adopt", "", "Protect the pods that were already running (install does this too)", defineAdopt},
 		{"uninstall", "", "Unwrap the node's networks and end its shims, leaving running pods running", defineUninstall},
 		{"doctor", "", "Check the node and its configs", defineDoctor},
 		{"metrics", "", "Print Prometheus metrics", defineMetrics},
@@ -60,6 +62,9 @@ func (s *session) observer() liveness.Observer {
 	return liveness.Observer{Store: s.store, Census: new(pin.Census)}
 }
 
+// errReported fails a command whose output has already said why.
+var errReported = errors.New("see the output")
+
 // A usageError ends a command with exit status 2.
 type usageError struct{ error }
 
@@ -75,7 +80,9 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	reportError(stderr, err)
+	if !errors.Is(err, errReported) {
+		reportError(stderr, err)
+	}
 	if _, wrongUsage := errors.AsType[usageError](err); wrongUsage {
 		return 2
 	}

@@ -41,12 +41,8 @@ func defineDoctor(flags *pflag.FlagSet) func(*session) error {
 		if err := n.locate(); err != nil {
 			d.problem(err.Error(), "until then, "+n.chosen)
 		}
-		cniPath := n.cniPath()
-		if fromEnvironment := os.Getenv("CNI_PATH"); fromEnvironment != "" && !flags.Changed("bin-dir") {
-			cniPath = fromEnvironment
-		}
 		d.checkKernel()
-		d.checkConfigs(n, cniPath)
+		d.checkConfigs(n, s.pluginPath(n))
 		d.checkProtection(n)
 		for _, d.store = range d.stores {
 			d.checkDirectory("dataDir", d.store.DataDir)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/cli/conflist"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -20,6 +21,8 @@ type installer struct {
 	*node
 	force   bool
 	reverts reverts
+	// rewrapped is set by a step that has written a config.
+	rewrapped bool
 	// settings put the shims first. Finding them runs plugins, so it is done once.
 	settings []string
 }
@@ -57,12 +60,24 @@ func defineInstall(flags *pflag.FlagSet) func(*session) error {
 		outcome, err := step()
 		if err == nil {
 			in.report(outcome)
+			in.adoptRunning()
 		}
 		return err
 	}
 }
 
 func (in *installer) report(outcome string) { _, _ = fmt.Fprint(printableWriter{in.stdout}, outcome) }
+
+// adoptRunning fails nothing: a pod that it misses is as safe as it was.
+func (in *installer) adoptRunning() {
+	adopted, _, err := in.adopt(in.node, false)
+	if adopted > 0 {
+		say(in.stdout, "adopted %s", count(adopted, "running attachment", "running attachments"))
+	}
+	if err != nil {
+		_, _ = fmt.Fprintf(printableWriter{in.stderr}, "%s: warning: %v", netconf.Type, err)
+	}
+}
 
 func (in *installer) placeBinary() error {
 	ours, err := os.ReadFile("/proc/self/exe")
@@ -158,6 +173,7 @@ func (in *installer) save(file *configFile, network conflist.Network) (err error
 	}
 	if _, err = file.save(); err == nil {
 		in.reverts.wrapped(file.path)
+		in.rewrapped = true
 		in.warnOf(file)
 		say(in.stdout, "wrapped %s", file.path)
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"cni-ledger/cli/conflist"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/runtimes"
 	"cni-ledger/plugin/delegate"
@@ -121,6 +122,36 @@ func (n *node) validate(chain state.Chain) error {
 			return fmt.Errorf("its plugin %s does not answer VERSION: %w", d.Type, err)
 		case json.Unmarshal(output, &answer) != nil || !slices.Contains(answer.SupportedVersions, version):
 			return fmt.Errorf("its plugin %s does not speak cniVersion %s", d.Type, version)
+		}
+	}
+	return nil
+}
+
+// networks returns every network in the node's configs, in the runtimes' order.
+func (n *node) networks() (all []conflist.Network, failures []error) {
+	paths, err := n.configs()
+	if err != nil {
+		failures = append(failures, err)
+	}
+	for _, path := range paths {
+		file, err := inspect(path)
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		all = append(all, file.networks()...)
+		if cluster := n.clusterNetworkElsewhere(file); cluster != nil {
+			all = append(all, cluster.Networks...)
+		}
+	}
+	return all, failures
+}
+
+// clusterNetworkElsewhere returns the cluster network of a Multus config, if that is outside confDir.
+func (n *node) clusterNetworkElsewhere(file *configFile) *configFile {
+	if _, isMultus := file.multusEntry(); isMultus {
+		if cluster, _ := n.clusterNetwork(file); cluster != nil && !runtimes.SameDir(filepath.Dir(cluster.path), n.confDir) {
+			return cluster
 		}
 	}
 	return nil

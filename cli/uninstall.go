@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -15,7 +14,6 @@ import (
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
-	"cni-ledger/internal/runtimes"
 	"cni-ledger/state"
 )
 
@@ -50,7 +48,9 @@ func (un *uninstaller) unwrapAll() error {
 	paths, failures := un.configs()
 	for _, path := range slices.Clone(paths) {
 		if file, err := inspect(path); err == nil {
-			paths = append(paths, un.outsideConfDir(file)...)
+			if cluster := un.clusterNetworkElsewhere(file); cluster != nil {
+				paths = append(paths, cluster.path)
+			}
 		}
 	}
 	for _, path := range paths {
@@ -70,16 +70,6 @@ func (un *uninstaller) unwrapAll() error {
 		failures = errors.Join(failures, err)
 	}
 	return failures
-}
-
-// outsideConfDir returns the cluster network of a Multus config, if install went elsewhere for it.
-func (un *uninstaller) outsideConfDir(file *configFile) []string {
-	if _, isMultus := file.multusEntry(); isMultus {
-		if cluster, _ := un.clusterNetwork(file); cluster != nil && !runtimes.SameDir(filepath.Dir(cluster.path), un.confDir) {
-			return []string{cluster.path}
-		}
-	}
-	return nil
 }
 
 // endShims changes the links first, so that no new pod follows.

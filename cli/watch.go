@@ -45,7 +45,10 @@ func (in *installer) watch(step func() (string, error)) error {
 			if outcome != last {
 				in.report(outcome)
 			}
-			last, due = outcome, false
+			if err == nil && (outcome != last || in.rewrapped) {
+				in.adoptRunning()
+			}
+			last, due, in.rewrapped = outcome, false, false
 			timer.Reset(fallback)
 		}
 	}

@@ -8,6 +8,7 @@ package conflist
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"cni-ledger/internal/netconf"
@@ -27,6 +28,13 @@ type Network struct {
 	Plain state.Chain
 	// Inline has the networks that are written out in a Multus entry.
 	Inline []Network
+}
+
+// IsOutside reports whether the network runs a plugin type, but not through its entry.
+func (n Network) IsOutside(pluginType string) bool {
+	is := func(d state.Delegate) bool { return d.Type == pluginType }
+	inside := n.Entry != nil && slices.ContainsFunc(n.Entry.Chain.Delegates, is)
+	return !inside && (slices.ContainsFunc(n.Plain.Delegates, is) || netconf.TraitsOf(pluginType).Appended)
 }
 
 // An Edit is a file's new text.

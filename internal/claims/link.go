@@ -47,10 +47,10 @@ func Link(store state.Store, rec *state.Record, index int) Holder {
 func CachedLink(rec *state.Record) Holder {
 	entries, err := otherEntries(rec.Key)
 	for _, e := range entries {
-		if e.IfName != rec.IfName || e.runsNetworks || netconf.RunsNetworks(&rec.Chain) {
+		if e.IfName != rec.IfName || e.RunsNetworks || netconf.RunsNetworks(&rec.Chain) {
 			continue
 		}
-		id, readErr := e.liveIn()
+		id, readErr := e.LiveIn()
 		if err = errors.Join(err, readErr); id == rec.Netns.ID {
 			return LivePod
 		}

@@ -45,7 +45,12 @@ type surveyor struct {
 // Take looks at the node, the caches and the ledger, in the order in which an
 // ADD that overlaps the survey is least likely to be missed.
 func Take(observer liveness.Observer, rec *state.Record) Survey {
-	s := &surveyor{rec: rec, claims: Of(rec), explained: map[pin.ID][]netip.Addr{}}
+	return TakeOf(observer, rec, Of(rec))
+}
+
+// TakeOf is Take for other claims than the record's own.
+func TakeOf(observer liveness.Observer, rec *state.Record, claims Set) Survey {
+	s := &surveyor{rec: rec, claims: claims, explained: map[pin.ID][]netip.Addr{}}
 	assigned, err := findAddresses(rec, s.claims.Addresses)
 	s.doubt(err)
 	s.askCacheForKey()
@@ -72,13 +77,13 @@ func (s *surveyor) askCacheForKey() {
 	if s.doubt(err); e == nil {
 		return
 	}
-	id, err := e.liveIn()
+	id, err := e.LiveIn()
 	s.doubt(err)
 	s.Cached = e.holds(s.rec)
-	if s.rec.Netns.ID == (pin.ID{}) && e.written.Before(s.rec.Created) {
+	if s.rec.Netns.ID == (pin.ID{}) && e.Written.Before(s.rec.Created) {
 		s.own = id // A DEL with no namespace, for a pod that predates us.
 	}
-	ours := e.wrapped && s.Cached
+	ours := e.Wrapped && s.Cached
 	s.KeyTaken = id != pin.ID{} && !ours && (!s.isOwn(id) || e.supersedes(s.rec))
 }
 
@@ -92,7 +97,7 @@ func (s *surveyor) askCache() {
 		if !s.claims.Shares(e.Set) {
 			continue
 		}
-		id, err := e.liveIn()
+		id, err := e.LiveIn()
 		if s.doubt(err); id != (pin.ID{}) && !s.isOwn(id) {
 			s.note(e.Set, id)
 		}

@@ -27,7 +27,12 @@ var ownPath = sync.OnceValue(func() string {
 // Start starts a reaper that has nothing of the caller's: not its pipes,
 // for which a runtime waits, nor its session, directory or CNI variables.
 func Start(store state.Store, strayGrace time.Duration) error {
-	cmd := exec.Command(ownPath(), "reaper",
+	return StartFrom(ownPath(), store, strayGrace)
+}
+
+// StartFrom is Start with another copy of the binary.
+func StartFrom(binary string, store state.Store, strayGrace time.Duration) error {
+	cmd := exec.Command(binary, "reaper",
 		"--data-dir", store.DataDir, "--run-dir", store.RunDir, "--grace", strayGrace.String())
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "CNI_") })
 	cmd.Env = append(cmd.Env, delegate.MarkVariable+"=")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -42,6 +43,8 @@ type Link struct {
 	Index     int
 	Name, MAC string
 	Up        bool
+	// Tap is set for the link of a virtual machine, which keeps its addresses to itself.
+	Tap       bool
 	Addresses []netip.Addr
 }
 
@@ -60,6 +63,7 @@ func LinksOf(netns *pin.Namespace) (found []Link, err error) {
 	for _, link := range links {
 		attrs := link.Attrs()
 		l := Link{Index: attrs.Index, Name: attrs.Name, MAC: attrs.HardwareAddr.String(), Up: attrs.RawFlags&unix.IFF_UP != 0}
+		l.Tap = slices.Contains([]string{"tuntap", "macvtap", "ipvtap"}, link.Type())
 		for _, address := range addresses {
 			if ip, valid := netip.AddrFromSlice(address.IP); valid && address.LinkIndex == attrs.Index {
 				l.Addresses = append(l.Addresses, ip.Unmap())

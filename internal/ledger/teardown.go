@@ -68,6 +68,10 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 	found, hurry := rec.State, a.ledger.caller.hurries(rec)
 	rec.BeginRemoval(why.cause, cmp.Or(why.since, time.Now()), liveness.Rebooted(rec))
 
+	if liveness.Rebooted(rec) {
+		a.ledger.freeEmptyLeases(ctx, rec)
+	}
+
 	// One reading of the clock says both that we stop, and that the hold goes on.
 	stopped := time.Time{}
 	err := t.endInterruptedCall(ctx, found)

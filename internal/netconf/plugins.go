@@ -31,6 +31,10 @@ type Traits struct {
 	Appended bool
 	// Mirrored: it is an IPAM plugin whose controller reads the first entry's ipam.
 	Mirrored bool
+	// KeepsLeaseFiles: it is host-local, or calls that unless its config names another IPAM.
+	KeepsLeaseFiles bool
+	// Unaudited is what it leaves on the node that audit does not look for.
+	Unaudited string
 	// Reader is another program that looks for it in a config.
 	Reader *Reader
 }
@@ -66,26 +70,29 @@ var plugins = map[string]Traits{
 	// containernetworking/plugins v1.10.0, each one's cmdDel. portmap also
 	// flushes the UDP conntrack entries of its host ports, which traffic renews.
 	"ptp": safe, "macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
-	"bridge":    {SafeLateDel: true, Reader: kubeRouter},
-	"loopback":  {SafeLateDel: true, NoShim: true},
-	"bandwidth": safe, "firewall": safe, "portmap": safe, "tuning": safe, "vrf": safe,
-	"host-local": safeIPAM, "static": safeIPAM, "dhcp": safeIPAM,
-	"host-device": {SafeLateDel: true, SkipsIPAM: true, DeviceKeys: []string{"device", "hwaddr", "kernelpath"}},
+	"bridge":   {SafeLateDel: true, Reader: kubeRouter},
+	"loopback": {SafeLateDel: true, NoShim: true},
+	"portmap":  safe, "tuning": safe, "vrf": safe, "static": safeIPAM,
+	"bandwidth":   {SafeLateDel: true, Unaudited: "ifb links"},
+	"firewall":    {SafeLateDel: true, Unaudited: "filter rules"},
+	"host-local":  {SafeLateDel: true, NoShim: true, KeepsLeaseFiles: true},
+	"dhcp":        {SafeLateDel: true, NoShim: true, Unaudited: "addresses"},
+	"host-device": {SafeLateDel: true, SkipsIPAM: true, Unaudited: "devices", DeviceKeys: []string{"device", "hwaddr", "kernelpath"}},
 	"sbr":         {SafeLateDel: true, NeedsNetns: true},
 
 	// flannel-io/cni-plugin, doCmdDel: replays what it saved under the container ID.
-	"flannel": safe,
+	"flannel": {SafeLateDel: true, KeepsLeaseFiles: true},
 	// whereabouts, DeallocateIP: by container ID and ifname.
-	"whereabouts": {SafeLateDel: true, NoShim: true, Mirrored: true},
+	"whereabouts": {SafeLateDel: true, NoShim: true, Mirrored: true, Unaudited: "addresses"},
 	// Spiderpool's IPAM plugin.
-	"spiderpool": {NoShim: true},
+	"spiderpool": {NoShim: true, Unaudited: "addresses"},
 	// istio, CmdDelete, and linkerd2-proxy-init, cmdDel: they do nothing.
 	"istio-cni": {SafeLateDel: true, Appended: true}, "linkerd-cni": {SafeLateDel: true, Appended: true},
 	// bond-cni, cmdDel: acts only in CNI_NETNS.
 	"bond": safe,
 	// sriov-cni, CmdDel: by container ID. It resets the VF unless CNI_NETNS is
 	// empty, which the guard sees to once the device has left the pin.
-	"sriov": policed,
+	"sriov": {SafeLateDel: true, Reader: policed.Reader, Unaudited: "devices"},
 	// ovs-cni, GetOvsPortForContIface: finds its port by the path string.
 	"ovs": {WantsRuntimePath: true},
 	// ovn-kubernetes, UnconfigureInterface: its daemon opens the path, and sees only the runtime's directory.
@@ -97,6 +104,14 @@ var plugins = map[string]Traits{
 
 // TraitsOf returns the traits of a plugin type.
 func TraitsOf(pluginType string) Traits { return plugins[pluginType] }
+
+// Unaudited returns what a plugin type may leave on the node that audit does not look for, or "".
+func Unaudited(pluginType string) string {
+	if traits := TraitsOf(pluginType); traits.Unaudited != "" || traits.SafeLateDel || traits.RunsNetworks {
+		return traits.Unaudited
+	}
+	return "own state"
+}
 
 // WantsShim reports whether a binary in the plugins' directory should get a shim.
 func WantsShim(name string) bool {

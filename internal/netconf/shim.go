@@ -48,12 +48,7 @@ func (c Config) ForShim(plugin string, input []byte) *Config {
 	keys := keysOf(object)
 	c.Network, c.Capabilities, c.ShimInput = keys.text("name"), keys.capabilities(), input
 
-	d := state.Delegate{Type: plugin, Timeout: c.Timeout, RuntimePath: TraitsOf(plugin).WantsRuntimePath}
-	if i := slices.IndexFunc(c.Chain.Delegates, func(own state.Delegate) bool { return own.Type == plugin }); i >= 0 {
-		d = c.Chain.Delegates[i]
-	}
-	d.Config, d.CNIVersion = object, ""
-	c.Chain, c.PrevResult = state.Chain{CNIVersion: keys.text("cniVersion"), Delegates: []state.Delegate{d}}, nil
+	c.Chain, c.PrevResult = state.Chain{CNIVersion: keys.text("cniVersion"), Delegates: []state.Delegate{c.delegateFor(plugin, object)}}, nil
 	if previous := keys.value("prevResult"); previous != nil {
 		c.PrevResult, unreadable = delegate.ConvertResult(previous, c.Version(), c.Version())
 		delete(object, "prevResult")

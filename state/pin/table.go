@@ -57,6 +57,42 @@ func Named(pinPath string) (map[uint64][]string, error) {
 	return named, err
 }
 
+// All returns the paths of all network namespaces in our mount table, pins included.
+func All() (paths []string) {
+	mounts, _ := namespaceMounts("/proc/thread-self")
+	for _, mount := range mounts {
+		paths = append(paths, mount.path)
+	}
+	return paths
+}
+
+// HeldElsewhere returns, by inode, a path to each network namespace that
+// another process has open, or that only its mount table has.
+func HeldElsewhere() map[uint64]string {
+	held, tables := map[uint64]string{}, map[uint64]bool{CurrentView().Mount: true}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		files, _ := filepath.Glob(process + "/fd/*")
+		for _, file := range files {
+			if id := fileID(file); id.Device == namespaceDevice() && Identify(file) != (ID{}) {
+				held[id.Inode] = file
+			}
+		}
+		if table := fileID(process + "/ns/mnt").Inode; !tables[table] {
+			tables[table] = true
+			mounts, _ := namespaceMounts(process)
+			for _, mount := range mounts {
+				held[mount.inode] = process + "/root" + mount.path
+			}
+		}
+	}
+	ours, _ := namespaceMounts("/proc/thread-self")
+	for _, mount := range ours {
+		delete(held, mount.inode)
+	}
+	return held
+}
+
 // MountedElsewhere answers whether the namespace is Named.
 func MountedElsewhere(id ID, pinPath string) Answer {
 	named, err := Named(pinPath)

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"cni-ledger/internal/audit"
+)
+
+// maxLeakRows keeps the report to one screen.
+const maxLeakRows = 10
+
+func (s *session) printAudit(report *audit.Report, fixed []audit.Leak, fixing bool) {
+	if len(fixed) > 0 {
+		say(s.stdout, "Gave back %s.", tally(fixed))
+		say(s.stdout, "")
+	}
+	s.printNetworks(report)
+	if len(report.Leaks) > 0 {
+		s.printLeaks(report.Leaks)
+	}
+	for _, item := range report.Unchecked {
+		say(s.stdout, "Not checked: %s", item)
+	}
+	if report.Young > 0 {
+		say(s.stdout, "Spared as younger than --min-age: %d", report.Young)
+	}
+	switch {
+	case len(report.Leaks) == 0 && len(report.Unchecked) > 0:
+		say(s.stdout, "No leaks in what was checked.")
+	case len(report.Leaks) == 0:
+		say(s.stdout, "No leaks.")
+	case fixing || !slices.ContainsFunc(report.Leaks, func(l audit.Leak) bool { return l.Kept == "" }):
+		say(s.stdout, "Left as they are: %s.", tally(report.Leaks))
+	default:
+		say(s.stdout, "Leaked: %s. To give them back, run `%s`.", tally(report.Leaks), s.again("audit", "--fix"))
+	}
+	if slices.ContainsFunc(report.Networks, func(n audit.Network) bool { return n.Protected < n.Live }) {
+		say(s.stdout, "To protect the running pods and new ones, run `%s`.", s.again("install"))
+	}
+}
+
+// again suggests a command with those of this one's flags that it needs.
+func (s *session) again(words ...string) string {
+	for _, name := range []string{"min-age", "bin-dir", "conf-dir"} {
+		if s.flags.Changed(name) && (name != "min-age" || words[0] == "audit") {
+			words = append(words, "--"+name, s.flags.Lookup(name).Value.String())
+		}
+	}
+	return s.suggest(words...)
+}
+
+func (s *session) printNetworks(report *audit.Report) {
+	if len(report.Networks) == 0 {
+		say(s.stdout, "No network was found, in a config, a cache or a lease.")
+		return
+	}
+	t := newTable(s.stdout)
+	t.row("NETWORK", "ADDRESSES TAKEN", "LIVE", "PROTECTED", "LEAKED")
+	for _, network := range report.Networks {
+		var pools []string
+		for _, fill := range network.Pools {
+			pools = append(pools, fullness(fill))
+		}
+		own := slices.DeleteFunc(slices.Clone(report.Leaks), func(l audit.Leak) bool { return l.Network != network.Name })
+		t.row(network.Name, strings.Join(pools, ", "), fmt.Sprint(network.Live), fmt.Sprint(network.Protected), tally(own))
+	}
+	_ = t.Flush()
+	say(s.stdout, "")
+}
+
+func fullness(fill audit.Fill) string {
+	switch size := fill.Pool.Size(); {
+	case fill.Pool == nil:
+		return fmt.Sprint(fill.Used, " of an unknown pool")
+	case size.BitLen() > 32:
+		return fmt.Sprintf("%d of 2^%d", fill.Used, size.BitLen())
+	default:
+		return fmt.Sprintf("%d of %s (%d%%)", fill.Used, size, 100*int64(fill.Used)/size.Int64())
+	}
+}
+
+// printLeaks gives a row to all that one container has left on one network.
+func (s *session) printLeaks(leaks []audit.Leak) {
+	var order []string
+	groups := map[string][]audit.Leak{}
+	for _, l := range leaks {
+		key := l.Network + " " + cmp.Or(l.ContainerID, l.Address, l.Reason)
+		if groups[key] = append(groups[key], l); len(groups[key]) == 1 {
+			order = append(order, key)
+		}
+	}
+	t := newTable(s.stdout)
+	t.row("NETWORK", "POD OR CONTAINER", "ADDRESS", "AGE", "EVIDENCE")
+	var kept []string
+	for _, key := range order[:min(len(order), maxLeakRows)] {
+		l, age := slices.MinFunc(groups[key], func(a, b audit.Leak) int { return cmp.Compare(a.Kind, b.Kind) }), ""
+		if !l.Since.IsZero() {
+			age = roughly(time.Since(l.Since))
+		}
+		t.row(l.Network, cmp.Or(l.Pod, shortID(l.ContainerID)), l.Address, age, l.Reason)
+	}
+	_ = t.Flush()
+	if more := len(order) - maxLeakRows; more > 0 {
+		say(s.stdout, "and %d more; -o json lists them all", more)
+	}
+	say(s.stdout, "")
+	for _, l := range leaks {
+		if l.Kept != "" && !slices.Contains(kept, l.Kept) && len(kept) < maxLeakRows {
+			kept = append(kept, l.Kept)
+			say(s.stdout, "Kept, %s: %s", cmp.Or(l.Pod, l.Address, shortID(l.ContainerID), "a cache file"), l.Kept)
+		}
+	}
+}
+
+func tally(leaks []audit.Leak) string {
+	counts := map[audit.Kind]int{}
+	for _, l := range leaks {
+		counts[l.Kind]++
+	}
+	var parts []string
+	for _, kind := range []struct {
+		audit.Kind
+		one, many string
+	}{{audit.Address, "address", "addresses"}, {audit.Attachment, "cached attachment", "cached attachments"}, {audit.Rule, "set of NAT rules", "sets of NAT rules"}} {
+		if counts[kind.Kind] > 0 {
+			parts = append(parts, count(counts[kind.Kind], kind.one, kind.many))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,116 @@
+// Package hostlocal reads the leases of the host-local IPAM plugin, and removes
+// those that no DEL can reach.
+package hostlocal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/utils"
+	"github.com/gofrs/flock"
+)
+
+// DefaultDataDir has a directory for each network.
+const DefaultDataDir = "/var/lib/cni/networks"
+
+// A Lease is a file that is named after an address, and names its container.
+type Lease struct {
+	Path    string
+	Address netip.Addr
+	// ContainerID is empty if the file is empty or damaged. Old releases wrote no IfName.
+	ContainerID, IfName string
+	// Empty is set for a file with nothing in it. host-local does not sync, so a power cut leaves those.
+	Empty bool
+	// Err is why the file could not be read.
+	Err     error
+	Written time.Time
+	inode   uint64
+}
+
+// Network returns the name of the lease's network.
+func (l Lease) Network() string { return filepath.Base(filepath.Dir(l.Path)) }
+
+// Same reports whether the two are one writing of one file.
+func (l Lease) Same(other Lease) bool {
+	return l.Path == other.Path && l.inode == other.inode && l.Written.Equal(other.Written) && l.ContainerID == other.ContainerID && l.Empty == other.Empty
+}
+
+// Read returns the leases in one network's directory.
+func Read(dir string) (leases []Lease, err error) {
+	files, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	}
+	for _, file := range files {
+		if lease, found := read(filepath.Join(dir, file.Name())); found {
+			leases = append(leases, lease)
+		}
+	}
+	return leases, err
+}
+
+func read(path string) (lease Lease, found bool) {
+	address, notLease := netip.ParseAddr(filepath.Base(path))
+	info, err := os.Lstat(path)
+	if notLease != nil || errors.Is(err, fs.ErrNotExist) {
+		return lease, false
+	}
+	if lease = (Lease{Path: path, Address: address.Unmap(), Err: err}); err != nil {
+		return lease, true
+	}
+	lease.Written, lease.inode = info.ModTime(), info.Sys().(*syscall.Stat_t).Ino
+	if !info.Mode().IsRegular() {
+		lease.Err = errors.New("it is not a regular file")
+		return lease, true
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		lease.Err = err
+		return lease, !errors.Is(err, fs.ErrNotExist)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, 4096))
+	words := append(strings.Fields(strings.Trim(string(data), "\x00")), "", "")
+	if lease.Empty, lease.Err = words[0] == "" && err == nil, err; utils.ValidateContainerID(words[0]) == nil {
+		lease.ContainerID, lease.IfName = words[0], words[1]
+	}
+	return lease, true
+}
+
+// lockWait is short, as host-local holds its lock only while it reads and writes its files.
+const lockWait = 4 * time.Second
+
+// Remove deletes leases of one network, under host-local's lock. It leaves one
+// that has changed since it was read: its address has been given out again.
+func Remove(ctx context.Context, leases []Lease) (removed []Lease, failures error) {
+	if len(leases) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	lock := flock.New(filepath.Join(filepath.Dir(leases[0].Path), "lock"))
+	defer lock.Close()
+	if locked, err := lock.TryLockContext(ctx, time.Millisecond); !locked {
+		return nil, fmt.Errorf("take host-local's lock %s: %w", lock.Path(), err)
+	}
+	for _, lease := range leases {
+		if now, found := read(lease.Path); !found || now.Err != nil || !now.Same(lease) {
+			continue
+		}
+		if err := os.Remove(lease.Path); err != nil {
+			failures = errors.Join(failures, err)
+		} else {
+			removed = append(removed, lease)
+		}
+	}
+	return removed, failures
+}
