@@ -12,6 +12,7 @@ LINT_VERSION       := 2.12.2
 PLUGINS    := bin/tools/plugins-$(PLUGINS_VERSION)
 CNITOOL    := bin/tools/cnitool-$(CNITOOL_VERSION)
 CONTAINERD := bin/tools/containerd-$(CONTAINERD_VERSION)
+DEBIAN_CTD := bin/tools/containerd-debian
 NFPM       := bin/tools/nfpm-$(NFPM_VERSION)
 LINT       := bin/tools/golangci-lint-$(LINT_VERSION)
 VM         := bin/tools/vm-1
@@ -23,6 +24,7 @@ export VERSION
 export PLUGINS_DIR := $(CURDIR)/$(PLUGINS)
 export CNITOOL_BIN := $(CURDIR)/$(CNITOOL)/cnitool
 export CONTAINERD_DIR := $(CURDIR)/$(CONTAINERD)
+export OLD_CONTAINERD_DIR := $(CURDIR)/$(DEBIAN_CTD)/usr/bin
 export VM_DIR := $(CURDIR)/$(VM)
 export NFPM_BIN := $(CURDIR)/$(NFPM)/nfpm
 export LEDGER_LDFLAGS := -s -w -X cni-ledger/cli.version=$(VERSION) -X cni-ledger/cli.commit=$(COMMIT)
@@ -40,7 +42,7 @@ install: build
 	install -D -m 0755 bin/cni-ledger '$(DESTDIR)$(PREFIX)/bin/cni-ledger'
 
 demo: build $(PLUGINS) $(CNITOOL)
-	@scripts/need unshare ip iptables
+	@scripts/need unshare ip iptables nft
 	@examples/demo.sh bin/cni-ledger $(PLUGINS) $(CNITOOL)/cnitool
 
 test: unit conformance
@@ -49,8 +51,8 @@ unit:
 	go test ./...
 
 # Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
-conformance: harness $(CONTAINERD) dist
-	@scripts/need runc busybox-static dpkg git /usr/lib/cni/bridge
+conformance: harness $(CONTAINERD) $(DEBIAN_CTD) dist
+	@scripts/need nft runc busybox-static dpkg git /usr/lib/cni/bridge
 	$(CONFORMANCE) -timeout 20m -parallel 8 $(ARGS)
 
 harness: build $(PLUGINS) $(CNITOOL)
@@ -63,6 +65,7 @@ matrix: harness $(CONTAINERD)
 
 soak: harness
 	$(CONFORMANCE) -timeout 3h -run '^TestSoak$$' -v -lifecycles 10000 $(ARGS)
+	$(CONFORMANCE) -timeout 3h -run '^TestAuditBesideChurn$$' -v -lifecycles 3000 $(ARGS)
 	$(CONFORMANCE) -timeout 3h -run '^TestDifferential$$' -parallel 6 -histories 2000 $(ARGS)
 
 # SRIOV_BIN and BOND_BIN name builds of sriov-cni and bond-cni.
@@ -107,6 +110,13 @@ CONTAINERD_TAGS := no_btrfs,no_devmapper,no_zfs
 $(CONTAINERD):
 	$(call go-install,-ldflags '-s -w' -tags $(CONTAINERD_TAGS) \
 		$(patsubst %,github.com/containerd/containerd/v2/cmd/%@$(CONTAINERD_VERSION),containerd containerd-shim-runc-v2 ctr))
+
+# Unpacked and not installed, which would start a service.
+$(DEBIAN_CTD):
+	@scripts/need dpkg
+	rm -rf $@.draft && mkdir -p $@.draft
+	cd $@.draft && { apt-get download -qq containerd || { apt-get update -qq && apt-get download -qq containerd; }; } && dpkg -x containerd_*.deb .
+	mv $@.draft $@
 
 $(VM):
 	@scripts/need mmdebstrap mke2fs unshare

@@ -104,6 +104,27 @@ func TestBenchScale(t *testing.T) {
 	})
 }
 
+func TestBenchAudit(t *testing.T) {
+	bench(t, func(n *Node) {
+		// Half of the pods are dead. ptp, as a bridge takes only 1,023 ports.
+		n.Write(node.ConfDir+"/plain.conflist", conflist("1.1.0", "plain", `{"type":"ptp","ipam":{"type":"host-local","subnet":"10.88.0.0/16"}}`))
+		var medians []float64
+		for stage, more := range []int{110, 990} {
+			for i, pod := range pods(n, fmt.Sprint("pod", stage, "-"), more) {
+				if n.OK(n.Exec(subject{name: "plain"}.command(n, "add", pod, 0))); i%2 == 0 {
+					pod.Remove()
+				}
+			}
+			var times []float64
+			for range 11 {
+				times = append(times, milliseconds(func() { n.Fails(audit(n)) }))
+			}
+			medians = append(medians, quantile(times, 0.5))
+		}
+		n.Report("audit of 1,100 leases against 110: %.1f (%.0f ms, %.0f ms)", medians[1]/medians[0], medians[1], medians[0])
+	})
+}
+
 func atOnce(n *Node, s subject, verb string, burst []Pod) {
 	var running []*node.Process
 	for i, pod := range burst {

@@ -33,7 +33,7 @@ func liveAndFailing(n *Node) (live, failing Pod) {
 func TestUsage(t *testing.T) {
 	node.Run(t, func(n *Node) {
 		overview := n.OK(n.CLI("--help")).Stdout
-		for _, command := range strings.Fields("list show gc release wrap unwrap install uninstall doctor metrics version") {
+		for _, command := range strings.Fields("audit adopt list show gc release wrap unwrap install uninstall doctor metrics version") {
 			n.Contains(overview, "\n  "+command+" ")
 			n.Regexp(`(?s)cni-ledger `+command+`.*--data-dir.*--run-dir`, n.OK(n.CLI(command, "--help")).Stdout)
 			n.Equal(2, n.CLI(command, "--no-such-flag").Exit)

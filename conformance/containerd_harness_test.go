@@ -35,18 +35,36 @@ disabled_plugins = ['io.containerd.nri.v1.nri', 'io.containerd.internal.v1.opt',
   enable_cdi = false
   cni = {bin_dirs = %s, conf_dir = '` + node.ConfDir + `'}
 `
+	oldContainerdConfig = `version = 2
+disabled_plugins = ['io.containerd.internal.v1.opt', 'io.containerd.internal.v1.tracing', 'io.containerd.tracing.processor.v1.otlp']
+[plugins.'io.containerd.grpc.v1.cri']
+  sandbox_image = '` + pauseImage + `'
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+  [plugins.'io.containerd.grpc.v1.cri'.containerd]
+    snapshotter = 'native'
+  [plugins.'io.containerd.grpc.v1.cri'.cni]
+    bin_dir = '` + node.BinDir + `'
+    conf_dir = '` + node.ConfDir + `'
+`
 )
 
 // A containerd is the real daemon, driven over CRI as the kubelet drives it.
 type containerd struct {
 	n      *Node
 	daemon *node.Process
+	// old is set for Debian's, which is 1.6 in Debian 12.
+	old bool
 	cri.RuntimeServiceClient
 }
 
-func startContainerd(n *Node) *containerd {
-	c := &containerd{n: n}
-	n.NoError(os.Setenv("PATH", n.Tool("CONTAINERD_DIR")+":"+os.Getenv("PATH")))
+func startContainerd(n *Node) *containerd { return (&containerd{n: n}).setUp() }
+
+func startOldContainerd(n *Node) *containerd { return (&containerd{n: n, old: true}).setUp() }
+
+func (c *containerd) setUp() *containerd {
+	n := c.n
+	n.NoError(os.Setenv("PATH", n.Tool(map[bool]string{false: "CONTAINERD_DIR", true: "OLD_CONTAINERD_DIR"}[c.old])+":"+os.Getenv("PATH")))
 	// runc makes a cgroup for each container, which namespaces do not hide.
 	n.T.Cleanup(func() {
 		n.KillAll()
@@ -81,11 +99,14 @@ func removeCgroup(dir string) {
 
 func (c *containerd) ctr(args ...string) {
 	c.n.T.Helper()
-	c.n.OK(c.n.Exec(exec.Command("ctr", append([]string{"--address", containerdSocket, "-n", "k8s.io"}, args...)...)))
+	c.n.OK(c.n.Exec(exec.Command(c.n.Tool("CONTAINERD_DIR")+"/ctr", append([]string{"--address", containerdSocket, "-n", "k8s.io"}, args...)...)))
 }
 
 func (c *containerd) start() {
 	c.n.Write("/run/node/containerd.toml", fmt.Sprintf(containerdConfig, encode(c.n.CNIPath)))
+	if c.old {
+		c.n.Write("/run/node/containerd.toml", oldContainerdConfig)
+	}
 	log, err := os.OpenFile("/run/node/containerd.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	c.n.NoError(err)
 	defer log.Close()

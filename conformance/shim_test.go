@@ -310,6 +310,7 @@ func TestShimsGoInAndOutUnderPods(t *testing.T) {
 		stage("before", 0)
 		// With no flags, it finds the directories from the running containerd.
 		n.Contains(n.OK(n.Exec(exec.Command(node.Built("cni-ledger"), "install", "--shims"))).Stdout, "bin_dirs = "+encode([]string{node.ShimDir, node.BinDir}))
+		n.Len(node.Records(), 2, "the running pods are adopted")
 		n.Contains(n.OK(n.CLI("doctor")).Stdout, "protect nothing")
 		setPath(node.ShimDir, node.BinDir)
 		stage("installed", 3)

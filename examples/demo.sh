@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs two failures on a throw-away node, without and then with the ledger, and
-# prints what each leaves behind. `make demo` builds the arguments and runs it.
+# prints what each leaves behind. Then it audits a node that has leaked. `make demo` builds the arguments and runs it.
 set -euo pipefail
 
 if [ "${1-}" != --on-node ]; then
@@ -13,6 +13,7 @@ if [ "${1-}" != --on-node ]; then
 			"${isolate[@]}" bash "$0" --on-node "$failure" "$ledger" "$(realpath "$1")" "$(realpath "$2")" "$(realpath "$3")"
 		done
 	done
+	"${isolate[@]}" bash "$0" --on-node old_leaks without "$(realpath "$1")" "$(realpath "$2")" "$(realpath "$3")"
 	exit
 fi
 
@@ -87,6 +88,28 @@ slow_del() {
 	{ read -r _ </run/del-began; ip netns delete pod; echo >/run/netns-gone; } &
 	call del
 	if ip link show vf0 >/dev/null 2>&1; then report; else report "device vf0 is missing"; fi
+}
+
+old_leaks() {
+	printf '\n3. A node with no ledger has run out of addresses (five pods, of which two got no DEL)\n'
+	network '{"type": "bridge", "bridge": "cni0", "isGateway": true, "ipMasq": true,
+		"ipam": {"type": "host-local", "subnet": "10.88.0.0/29"}}' >/dev/null
+	for pod in web-0 web-1 job-a job-b db-0; do
+		ip netns add "$pod"
+		CNI_ARGS="IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=$pod" "$cnitool" add demo "/run/netns/$pod" >/dev/null
+	done
+	ip netns delete job-a
+	ip netns delete job-b
+	call add
+	"$cnitool" del demo /run/netns/pod
+	audit || true
+	audit --fix
+	call add
+}
+
+audit() {
+	echo "  \$ cni-ledger audit${1:+ $1}"
+	/run/bin/cni-ledger audit "$@" --min-age 0 --conf-dir /run/net.d | sed 's/^./    &/'
 }
 
 "$failure"

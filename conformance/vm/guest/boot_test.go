@@ -30,6 +30,8 @@ func TestBeforeThePowerCut(t *testing.T) {
 		arriving := c.vf(1, c.Pod("arriving"))
 		go func() { _ = arriving.add() }()
 		reached()
+		// Any program's sync commits the journal, with the new lease's name but not its content.
+		c.Sh("dd if=/dev/zero of=/var/lib/unrelated count=1 conv=fsync")
 		c.Report("cut the power")
 		select {}
 	})
@@ -39,6 +41,7 @@ func TestAfterThePowerCut(t *testing.T) {
 	eachTrial(t, func(_ *testing.T, c trial) {
 		resetCard(c.Node)
 		c.Len(node.Records(), map[bool]int{true: 4}[c.wrapped])
+		c.Contains(c.left(), emptyLease)
 		check := startPlain(&c, 0)
 		// The first wrapped call starts the reaper.
 		first := c.on("other", `{"type":"noop-a"}`, c.wrapped, c.Pod("first"))
@@ -47,6 +50,11 @@ func TestAfterThePowerCut(t *testing.T) {
 		c.Await("the reaper has finished", func() bool { return len(node.Records()) == 0 })
 		check()
 		c.report("A power cut in mid ADD and mid DEL; then a VF goes to an unwrapped pod", allVFs[1:]...)
+
+		c.OK(c.CLI("audit", "--fix", "--min-age", "0", "--bin-dir", node.BinDir, "--conf-dir", node.ConfDir))
+		check()
+		c.Empty(c.left(allVFs[1:]...))
+		c.report("A power cut, and then `audit --fix`", allVFs[1:]...)
 	})
 }
 

@@ -148,6 +148,6 @@ func (c *trial) report(name string, free ...int) {
 	left := c.left(free...)
 	c.Report("%s|%s|%s|%s", name, c.plugin, map[bool]string{false: "without", true: "with"}[c.wrapped], cmp.Or(strings.Join(left, ", "), "nothing"))
 	if c.wrapped {
-		c.Empty(slices.DeleteFunc(left, func(item string) bool { return item == emptyLease }))
+		c.Empty(left)
 	}
 }
