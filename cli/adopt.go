@@ -46,8 +46,8 @@ func (s *session) adopt(n *node, asked bool) (adopted int, unprotected []string,
 		return 0, nil, fmt.Errorf("cannot see the whole node from here, so no running pod is adopted: %w; run `%s` as root on the node itself", err, s.suggest("adopt"))
 	}
 	networks, _ := n.networks()
-	// Oldest first, so that a namespace's records keep the order of their ADDs.
-	slices.SortFunc(entries, func(a, b *claims.Entry) int { return a.Written.Compare(b.Written) })
+	// Newest first: of two entries that fit one link, the older is a dead pod's.
+	slices.SortFunc(entries, func(a, b *claims.Entry) int { return b.Written.Compare(a.Written) })
 	for _, entry := range entries {
 		config, shimmed := s.adoptingConfig(n, networks, entry)
 		if config == nil {

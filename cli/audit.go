@@ -27,10 +27,6 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 		} else if *minAge < 0 {
 			return usagef("--min-age must not be negative")
 		}
-		// A downloaded binary is often run from a shell whose PATH lacks iptables.
-		if err := os.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin"); err != nil {
-			return err
-		}
 		auditor, unread := s.newAuditor(n, *minAge)
 		var fixed []audit.Leak
 		var report *audit.Report

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -160,6 +161,12 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 	}
 	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
 		return err
+	}
+	// Plugins and audit run iptables, which the PATH of a user's shell or of cron may lack.
+	for _, dir := range []string{"/usr/sbin", "/sbin"} {
+		if path := filepath.SplitList(os.Getenv("PATH")); !slices.Contains(path, dir) {
+			_ = os.Setenv("PATH", strings.Join(append(path, dir), ":"))
+		}
 	}
 	return body(s)
 }

@@ -90,3 +90,46 @@ func TestAdoptTakesOnlyLivePods(t *testing.T) {
 		n.NotContains(n.OK(n.CLI("show", "live")).Stdout, "istio-cni")
 	})
 }
+
+func TestAdoptTellsAPodFromItsPredecessor(t *testing.T) {
+	each(t, map[string]string{"another MAC": noopA, "the same MAC": `{"type":"tuning","mac":"02:00:00:00:00:07"}`}, func(n *Node, second string) {
+		static := with(bridge, keys{"ipam": raw(`{"type":"static","addresses":[{"address":"10.88.0.9/24"}]}`)})
+		dead := n.PodAt("dead", "/run/netns/web")
+		n.NoError(libcniCall(n, "ADD", "pods", dead, static, second))
+		dead.Remove()
+		live := n.PodAt("live", "/run/netns/web")
+		n.NoError(libcniCall(n, "ADD", "pods", live, static, second))
+		network(n, ledger(nil, static, second))
+		n.Contains(adopt(n), "adopted 1 ")
+		n.NoError(libcniCall(n, "DEL", "pods", dead.At(""), ledger(nil, static, second)))
+		n.Equal("10.88.0.9", live.Address())
+	})
+}
+
+func TestBypassingDelOfAReapedAdopteeSparesItsSuccessor(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		chain := []string{with(bridge, keys{"ipam": raw(`{"type":"host-local","subnet":"10.88.0.0/30"}`)}), firewall}
+		old, next := n.Pod("old"), n.Pod("next")
+		n.NoError(libcniCall(n, "ADD", "pods", old, chain...))
+		cnitool := network(n, ledger(eager, chain...))
+		adopt(n)
+		old.Remove()
+		n.AwaitClean()
+		n.OK(cnitool("add", next))
+		rules := node.Rules()
+		n.NoError(libcniCall(n, "DEL", "pods", old, chain...))
+		n.Equal(rules, node.Rules())
+	})
+}
+
+func TestAdoptedPodsDelUsesTheRuntimesPath(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		cnitool, pod := network(n, masqBridge, portmap), n.Pod("web")
+		n.OK(cnitool("add", pod))
+		n.OK(n.CLI("wrap", "-w", podsFile))
+		n.Sh("mkdir /run/shadow; ln -s /bin/false /run/shadow/iptables")
+		n.OK(n.Exec(node.Through(onNodeDirs(node.Ledger, "adopt"), "env", "PATH=/run/shadow")))
+		n.OK(cnitool("del", pod))
+		n.Clean()
+	})
+}

@@ -41,6 +41,14 @@ func allocating(n *Node, name string, pod Pod, plugin string) {
 	n.Await("host-local has allocated", func() bool { return present("/run/allocated") })
 }
 
+// unseenFromHost adds a pod that no link of the host leads to.
+func unseenFromHost(n *Node) Pod {
+	n.Device("uplink")
+	pod := n.Pod("macvlan")
+	n.NoError(libcniCall(n, "ADD", "pods", pod, `{"type":"macvlan","master":"uplink",`+ipam+`}`))
+	return pod
+}
+
 // TestAuditSparesALivePod lists the ways in which a live pod can look dead.
 func TestAuditSparesALivePod(t *testing.T) {
 	const (
@@ -97,12 +105,14 @@ func TestAuditSparesALivePod(t *testing.T) {
 			n.OK(n.Call("ADD", entry(noReaper, bridge), pod))
 			inPod(n, pod, guest+"; ip address add 10.0.2.1/24 dev eth0")
 		},
-		"only an open file holds it": func(n *Node, pod Pod) {
+		"only an open file holds it": func(n *Node, _ Pod) {
+			pod := unseenFromHost(n)
 			_, err := unix.Open(pod.Netns, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 			n.NoError(err)
 			pod.Remove()
 		},
-		"only another mount table has it": func(n *Node, pod Pod) {
+		"only another mount table has it": func(n *Node, _ Pod) {
+			pod := unseenFromHost(n)
 			n.Start(exec.Command("unshare", "--mount", "sh", "-c", "touch /run/copied; exec sleep infinity"))
 			n.Await("the table is copied", func() bool { return present("/run/copied") })
 			n.NoError(unix.Unmount(pod.Netns, unix.MNT_DETACH))
@@ -158,6 +168,11 @@ func TestAuditSeesThatANamespaceIsHidden(t *testing.T) {
 		pod.Remove()
 		n.Fails(audit(n, "--fix"), "no visible process or mount holds")
 		n.Len(node.Leases(), 1)
+
+		// With no link left, it is no pod.
+		n.Sh("ip link delete $(ip -o link show type veth | grep -o 'veth[0-9a-f]\\+')")
+		n.OK(audit(n, "--fix"))
+		n.Clean()
 	})
 }
 

@@ -251,3 +251,46 @@ func TestEmptyLeasesGoAfterAReboot(t *testing.T) {
 		n.Equal(map[string]string{live.Address(): "", "10.89.0.2": ""}, node.Leases())
 	})
 }
+
+func TestAuditFixFinishes(t *testing.T) {
+	each(t, map[string]func(n *Node, pod Pod){
+		"a plugin is outside the ledger's entry": func(n *Node, pod Pod) {
+			n.OK(network(n, ledger(noReaper, masqBridge), firewall)("add", pod))
+		},
+		"a plugin has been uninstalled": func(n *Node, pod Pod) {
+			n.OK(network(n, masqBridge, portmap, noopA)("add", pod))
+			network(n, masqBridge, portmap)
+			n.NoError(os.Remove(node.BinDir + "/noop-a"))
+		},
+		"a sandbox of this boot has no network": func(n *Node, pod Pod) {
+			n.OK(network(n, bridge)("add", pod))
+			n.Sh("touch -d 2001-01-01 %s/* %s/*", cacheDir, leaseDir)
+			n.PausedPod("sandbox")
+		},
+		"a process of the host has its PID": func(n *Node, pod Pod) {
+			n.OK(network(n, bridge)("add", pod))
+			path := node.Glob(cacheDir + "/*")[0]
+			n.Write(path, strings.ReplaceAll(n.Read(path), pod.Netns, "/proc/1/ns/net"))
+		},
+	}, func(n *Node, add func(*Node, Pod)) {
+		pod := n.Pod("web")
+		add(n, pod)
+		pod.Remove()
+		n.NotEmpty(auditLeaks(n))
+		n.OK(audit(n, "--fix"))
+		n.Empty(node.Glob(cacheDir + "/*"))
+		n.Clean()
+	})
+}
+
+func TestAuditIgnoresWhichIptablesComesFirst(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		n.OK(network(n, masqBridge)("add", pod))
+		pod.Remove()
+		n.Sh("mkdir /run/shadow; for name in iptables iptables-save iptables-restore; do ln -s /bin/true /run/shadow/$name; done")
+		forgetCache(n)
+		n.OK(n.Exec(node.Through(auditCommand("--fix"), "env", "PATH=/run/shadow:/usr/bin")))
+		n.Clean()
+	})
+}

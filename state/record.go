@@ -63,6 +63,8 @@ type Intent struct {
 	Chain         Chain  `json:"chain"`
 	// Shimmed is set if each delegate's ADD and DEL comes as a call of its own.
 	Shimmed bool `json:"shimmed,omitempty"`
+	// Adopted is set if the record was made from a runtime's cache, for a pod that already ran.
+	Adopted bool `json:"adopted,omitempty"`
 }
 
 // Options are the settings that govern an attachment's teardown.

@@ -152,7 +152,7 @@ func (e *evidence) readEntries() {
 			info, gone := os.Lstat(path)
 			switch entry, err := claims.ReadEntry(path); {
 			case entry != nil:
-				e.entries = append(e.entries, cached{entry, namedBy(entry.Netns)})
+				e.entries = append(e.entries, cached{entry, namespaceOf(entry)})
 				e.noteChain(entry.Network, entry.Config().Chain)
 			case gone == nil && exists(path):
 				e.damaged = append(e.damaged, &damagedEntry{path, info, errors.As(err, new(*fs.PathError)) || !info.Mode().IsRegular()})

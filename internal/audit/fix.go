@@ -15,6 +15,7 @@ import (
 	"cni-ledger/internal/hostlocal"
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
 
@@ -102,12 +103,13 @@ func (f *fixer) sendDels(ctx context.Context, j *judge, leaks []Leak) {
 	for _, l := range leaks {
 		leaking[l.ContainerID] = true
 	}
-	tornDown := map[state.Key]bool{}
+	tornDown := map[state.Key][]state.Delegate{}
 	for _, rec := range j.records {
 		if leaking[rec.ContainerID] {
 			err := ledger.New(rec.store, ledger.Operator, f.Messages).Release(ctx, rec.Key, ledger.ReleaseOptions{})
-			f.fail(rec.ContainerID, err)
-			tornDown[rec.Key] = err == nil && !rec.Shimmed
+			if f.fail(rec.ContainerID, err); err == nil {
+				tornDown[rec.Key] = rec.Chain.Delegates
+			}
 		}
 	}
 	leaks = slices.DeleteFunc(leaks, func(l Leak) bool { return l.entry == nil })
@@ -122,9 +124,9 @@ func (f *fixer) sendDels(ctx context.Context, j *judge, leaks []Leak) {
 }
 
 // reclaim ends as libcni's DEL does, by deleting the entry.
-func (f *fixer) reclaim(ctx context.Context, entry *claims.Entry, tornDown bool) error {
+func (f *fixer) reclaim(ctx context.Context, entry *claims.Entry, tornDown []state.Delegate) error {
 	stillDead := func() error {
-		if !entry.Unchanged() || namedBy(entry.Netns) != 0 || containersInCalls()[entry.ContainerID] {
+		if !entry.Unchanged() || namespaceOf(entry) != 0 || containersInCalls()[entry.ContainerID] {
 			return errors.New("its container is in use again")
 		}
 		return nil
@@ -139,17 +141,39 @@ func (f *fixer) reclaim(ctx context.Context, entry *claims.Entry, tornDown bool)
 			scratch = append(scratch, filepath.Join(multusDir(d), entry.ContainerID))
 		}
 	}
+	config.Chain.Delegates = slices.DeleteFunc(config.Chain.Delegates, func(d state.Delegate) bool {
+		return hasType(tornDown, d.Type) || f.isUninstalled(d.Type)
+	})
 	request := ledger.ForEntry(entry, config)
 	request.CNIPath, request.Messages = f.CNIPath, f.Messages
-	if !tornDown {
-		if err := request.Reclaim(ctx, stillDead); err != nil {
-			return err
-		}
+	if err := request.Reclaim(ctx, stillDead); err != nil {
+		return err
 	}
 	if err := stillDead(); err != nil {
 		return err
 	}
 	return removeAll(append(scratch, entry.Path))
+}
+
+func hasType(delegates []state.Delegate, plugin string) bool {
+	return slices.ContainsFunc(delegates, func(d state.Delegate) bool { return d.Type == plugin })
+}
+
+// isUninstalled reports whether a plugin has left the node for good, so that no
+// DEL can be sent. The configs' own plugins show that CNIPath is the right one.
+func (f *fixer) isUninstalled(plugin string) bool {
+	present := func(plugin string) bool {
+		_, err := delegate.Find(plugin, f.CNIPath)
+		return err == nil
+	}
+	rightPath := false
+	for _, chain := range f.Networks {
+		if hasType(chain.Delegates, plugin) {
+			return false
+		}
+		rightPath = rightPath || slices.ContainsFunc(chain.Delegates, func(d state.Delegate) bool { return present(d.Type) })
+	}
+	return rightPath && !present(plugin)
 }
 
 func removeAll(paths []string) error {
@@ -162,9 +186,14 @@ func removeAll(paths []string) error {
 }
 
 func (f *fixer) removeRules(_ context.Context, _ *judge, leaks []Leak) {
-	for _, t := range []*tool{iptables, ip6tables, nft} {
-		own := slices.DeleteFunc(slices.Clone(leaks), func(l Leak) bool { return l.rules == nil || l.rules.tool != t || l.awaitsDel })
-		if len(own) == 0 || t.remove(own...) == nil {
+	byTool := map[*tool][]Leak{}
+	for _, l := range leaks {
+		if l.rules != nil && !l.awaitsDel {
+			byTool[l.rules.tool] = append(byTool[l.rules.tool], l)
+		}
+	}
+	for t, own := range byTool {
+		if t.remove(own...) == nil {
 			continue
 		}
 		// One rule that has gone meanwhile fails the whole script.

@@ -2,16 +2,30 @@ package audit
 
 import (
 	"net"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 )
 
-var (
-	iptables  = &tool{"iptables", []string{"iptables-restore", "--noflush", "--wait"}, "*nat", "COMMIT"}
-	ip6tables = &tool{"iptables", []string{"ip6tables-restore", "--noflush", "--wait"}, "*nat", "COMMIT"}
-)
+// iptablesTools returns both back ends of each family where it can, since the
+// runtime's iptables need not be the one on our PATH.
+func iptablesTools() (tools []*tool) {
+	for _, family := range []string{"iptables", "ip6tables"} {
+		names := []string{family + "-nft", family + "-legacy"}
+		if slices.ContainsFunc(names, func(name string) bool { _, err := exec.LookPath(name + "-save"); return err != nil }) {
+			names = []string{family}
+		}
+		for _, name := range names {
+			tools = append(tools, &tool{
+				backEnd: "iptables", list: []string{name + "-save"}, parse: parseSaved,
+				command: []string{name + "-restore", "--noflush", "--wait"}, first: "*nat", last: "COMMIT",
+			})
+		}
+	}
+	return tools
+}
 
 // bridge, ptp and portmap each give a container a chain, and mark the jump to it
 // with network and container ID. Compiled on use, as a pod's start loads this package too.
@@ -20,7 +34,7 @@ var markedJump = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // parseSaved reads the nat table in the output of iptables-save.
-func (t *tool) parseSaved(saved []byte) ([]*ruleSet, error) {
+func parseSaved(t *tool, saved []byte) ([]*ruleSet, error) {
 	_, table, _ := strings.Cut("\n"+string(saved), "\n*nat\n")
 	table, _, _ = strings.Cut(table, "\nCOMMIT")
 	var sets ruleSets

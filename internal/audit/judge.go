@@ -37,8 +37,8 @@ type judge struct {
 	ids        []string
 	// inUse has the addresses and MACs on links, and those that live entries and records give.
 	inUse map[string]bool
-	// unexplained is a namespace that could be the pod of a lease with no entry,
-	// nameless one that could be that of any entry, and uncached one that has no entry.
+	// unexplained is a named namespace that could be the pod of a lease with no entry,
+	// nameless one that could be any pod of this boot, and uncached one that has no entry.
 	unexplained, nameless, uncached string
 	young                           int
 }
@@ -96,6 +96,12 @@ func (j *judge) readAttachments() (explained map[uint64]bool) {
 }
 
 func (j *judge) readLinks(explained map[uint64]bool) {
+	cachedMACs := map[string]bool{}
+	for _, entry := range j.entries {
+		for _, mac := range entry.MACs {
+			cachedMACs[mac] = true
+		}
+	}
 	for _, n := range j.namespaces {
 		addressed, hasGuest := false, slices.ContainsFunc(n.links, func(link device.Link) bool { return link.Tap })
 		for _, link := range n.links {
@@ -105,13 +111,15 @@ func (j *judge) readLinks(explained map[uint64]bool) {
 				j.inUse[address.String()], addressed = true, addressed || address.IsGlobalUnicast()
 			}
 		}
-		if n.notPod || explained[n.inode] {
+		if n.notPod || explained[n.inode] || slices.ContainsFunc(n.links, func(link device.Link) bool { return cachedMACs[link.MAC] }) {
 			continue
 		}
-		if j.uncached = n.path; !addressed || hasGuest {
-			if j.unexplained = n.path; !n.named {
-				j.nameless = n.path
-			}
+		switch j.uncached = n.path; {
+		case addressed && !hasGuest:
+		case n.named:
+			j.unexplained = n.path
+		default:
+			j.nameless = n.path
 		}
 	}
 	for _, entry := range j.entries {

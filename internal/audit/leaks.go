@@ -16,17 +16,14 @@ import (
 func (j *judge) leak(l Leak, c *container, subject string) Leak {
 	l.Pod, l.Since = c.pod, cmp.Or(l.Since, c.added)
 	l.awaitsDel = slices.Contains(c.reachable, l.Network) || l.Network == "" && len(c.reachable) > 0
-	switch {
-	case len(c.reachable) > 0:
-		l.Reason = subject + "its namespace " + c.gone + " is gone"
-		if j.nameless != "" {
-			l.Kept = "the namespace in " + j.nameless + " has no name and shows no address, so it may be this pod's"
-		}
-	default:
+	if l.Reason = subject + "its namespace " + c.gone + " is gone"; len(c.reachable) == 0 {
 		l.Reason = subject + "no cache has its container, and no pod its address"
-		if j.unexplained != "" {
-			l.Kept = "the namespace " + j.unexplained + " has no cache entry and shows no pod's address, so it may be this pod's"
-		}
+	}
+	switch earlierBoot := !l.Since.IsZero() && l.Since.Before(liveness.BootTime()); {
+	case j.unexplained != "" && len(c.reachable) == 0:
+		l.Kept = "the namespace " + j.unexplained + " has no cache entry and shows no pod's address, so it may be this pod's"
+	case j.nameless != "" && !earlierBoot:
+		l.Kept = "the namespace in " + j.nameless + " has no name and shows no pod's address, so it may be this pod's"
 	}
 	return l
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/device"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
@@ -36,27 +37,35 @@ func namedBy(path string) uint64 {
 	return stat.Ino
 }
 
-// A survey finds namespaces, and checks them off against the kernel's own list.
+// namespaceOf is namedBy for an entry. A PID in its path may have passed to a process of the host.
+func namespaceOf(entry *claims.Entry) uint64 {
+	if inode := namedBy(entry.Netns); inode != pin.CurrentView().Net || !strings.HasPrefix(entry.Netns, "/proc/") {
+		return inode
+	}
+	return 0
+}
+
+// A survey finds namespaces, and checks them off against the host's links.
 type survey struct {
 	found map[uint64]namespace
-	// hidden are the IDs by which the host's links know namespaces that have not been found.
-	hidden map[int]bool
+	// hidden are the links that lead into namespaces that have not been found, by their IDs for those.
+	hidden map[int]string
 }
 
 // settleLimit is how long the kernel may take to destroy a namespace that nothing holds.
 const settleLimit = 5 * time.Second
 
-// readNamespaces fails if the kernel knows of a namespace that cannot be found from here.
+// readNamespaces fails if a link leads into a namespace that cannot be found from here.
 func readNamespaces(store state.Store) ([]namespace, error) {
 	peers, err := device.PeerNamespaces()
 	if err != nil {
 		return nil, err
 	}
 	s := &survey{found: map[uint64]namespace{}, hidden: peers}
-	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		again, err := s.look(store.PinPath("any"))
 		if err == nil && len(s.hidden) > 0 {
-			err = s.lookFurther(time.Since(began))
+			err = s.dropPinnedAndGone()
 		}
 		switch {
 		case err != nil:
@@ -64,12 +73,13 @@ func readNamespaces(store state.Store) ([]namespace, error) {
 		case len(s.hidden) == 0 && !again:
 			return slices.Collect(maps.Values(s.found)), nil
 		case time.Since(began) > settleLimit:
-			return nil, fmt.Errorf("links of the host lead into namespaces that no visible process or mount holds (%d; see `ip netns list-id`)", len(s.hidden))
+			return nil, fmt.Errorf("links %v lead into namespaces that no visible process or mount holds, though a closing socket may for a minute",
+				slices.Sorted(maps.Values(s.hidden)))
 		}
 	}
 }
 
-// look reads the named and the inhabited namespaces. It asks for another look
+// look reads the namespaces that are named, inhabited or otherwise held. It asks for another look
 // if the one thread that it knew in a namespace has left, since others may stay.
 func (s *survey) look(pinPath string) (again bool, err error) {
 	mounts, err := pin.Named(pinPath)
@@ -88,26 +98,20 @@ func (s *survey) look(pinPath string) (again bool, err error) {
 			again = again || s.found[inode].inode == 0
 		}
 	}
+	for inode, path := range pin.HeldElsewhere() {
+		err = errors.Join(err, s.read(namespace{inode: inode}, path))
+	}
 	return again, err
 }
 
-// lookFurther accounts for hidden namespaces: those that have gone meanwhile,
-// and those that a pin, an open file or another mount table holds.
-func (s *survey) lookFurther(elapsed time.Duration) error {
+func (s *survey) dropPinnedAndGone() error {
 	peers, err := device.PeerNamespaces()
-	maps.DeleteFunc(s.hidden, func(id int, _ bool) bool { return !peers[id] })
+	maps.DeleteFunc(s.hidden, func(id int, link string) bool { return peers[id] != link })
 	for _, path := range pin.All() {
 		if netns, notOpen := pin.Open(path); notOpen == nil {
 			delete(s.hidden, device.PeerID(netns))
 			netns.Close()
 		}
-	}
-	// Most are only being destroyed, and this search is slow.
-	if len(s.hidden) == 0 || elapsed < settleLimit/10 {
-		return err
-	}
-	for inode, path := range pin.HeldElsewhere() {
-		err = errors.Join(err, s.read(namespace{inode: inode}, path))
 	}
 	return err
 }

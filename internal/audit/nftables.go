@@ -7,7 +7,9 @@ import (
 	"strings"
 )
 
-var nft = &tool{backEnd: "nftables", command: []string{"nft", "--file", "-"}}
+func nftTool() *tool {
+	return &tool{backEnd: "nftables", list: []string{"nft", "--json", "list", "ruleset"}, parse: parseRuleset, command: []string{"nft", "--file", "-"}}
+}
 
 // maxComment is where the plugins cut a comment off.
 const maxComment = 128
@@ -19,7 +21,7 @@ type nftRule struct {
 }
 
 // parseRuleset reads the output of nft --json list ruleset.
-func parseRuleset(listed []byte) ([]*ruleSet, error) {
+func parseRuleset(nft *tool, listed []byte) ([]*ruleSet, error) {
 	var ruleset struct{ Nftables []struct{ Rule nftRule } }
 	err := json.Unmarshal(listed, &ruleset)
 	var sets ruleSets

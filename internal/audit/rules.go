@@ -26,9 +26,12 @@ type ruleSet struct {
 	removal []string
 }
 
-// A tool is a program that applies a whole script, or none of it.
+// A tool lists rules, and removes them.
 type tool struct {
-	backEnd     string
+	backEnd string
+	list    []string
+	parse   func(*tool, []byte) ([]*ruleSet, error)
+	// command applies a whole script, or none of it.
 	command     []string
 	first, last string
 }
@@ -59,22 +62,15 @@ func (t *tool) remove(leaks ...Leak) error {
 
 // readRules lists no table by name, which would create it.
 func (e *evidence) readRules() (sets []*ruleSet) {
-	for _, source := range []struct {
-		command []string
-		parse   func([]byte) ([]*ruleSet, error)
-	}{
-		{[]string{"iptables-save"}, iptables.parseSaved},
-		{[]string{"ip6tables-save"}, ip6tables.parseSaved},
-		{[]string{"nft", "--json", "list", "ruleset"}, parseRuleset},
-	} {
-		output, err := run("", source.command...)
+	for _, source := range append(iptablesTools(), nftTool()) {
+		output, err := run("", source.list...)
 		if errors.Is(err, exec.ErrNotFound) {
-			e.failures = append(e.failures, fmt.Sprintf("NAT rules that %s would show: it is not on PATH", source.command[0]))
+			e.failures = append(e.failures, fmt.Sprintf("NAT rules that %s would show: it is not on PATH", source.list[0]))
 			continue
 		}
 		var found []*ruleSet
 		if err == nil {
-			found, err = source.parse(output)
+			found, err = source.parse(source, output)
 		}
 		e.fail("NAT rules", err)
 		sets = append(sets, found...)

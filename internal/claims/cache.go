@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cni-ledger/internal/device"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -59,6 +60,26 @@ func (e *Entry) LiveIn() (pin.ID, error) {
 		return pin.ID{}, err
 	}
 	return id, err
+}
+
+// SurelyLiveIn is LiveIn for acting on the pod. An earlier pod may have had the
+// same path and static address, so a cached MAC must be there.
+func (e *Entry) SurelyLiveIn() (pin.ID, error) {
+	if e.Written.Before(liveness.BootTime()) {
+		return pin.ID{}, nil
+	}
+	strict := *e
+	if strict.result.mac != "" {
+		strict.result.addresses = nil
+	}
+	return strict.LiveIn()
+}
+
+// Forget deletes the entry from which a record was adopted, as libcni does after a DEL.
+func Forget(rec *state.Record) {
+	if e, _ := entryFor(rec.Key); e != nil && e.Written.Equal(rec.Created) {
+		_ = os.Remove(e.Path)
+	}
 }
 
 // holds reports whether the entry has the record's result, to which later plugins may have added.

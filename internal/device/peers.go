@@ -1,37 +1,29 @@
 package device
 
 import (
-	"fmt"
+	"errors"
+	"slices"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"cni-ledger/state/pin"
 )
 
-// PeerNamespaces returns the IDs that our network namespace has for others. The
-// kernel makes one when a link leads or moves there, and keeps it while that namespace exists.
-func PeerNamespaces() (map[int]bool, error) {
-	family := nl.NewRtGenMsg()
-	replies, err := dump(func() ([][]byte, error) {
-		request := nl.NewNetlinkRequest(unix.RTM_GETNSID, unix.NLM_F_DUMP)
-		request.AddData(family)
-		return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNSID)
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list the host's peer namespaces: %w", err)
-	}
-	ids := map[int]bool{}
-	for _, reply := range replies {
-		attributes, _ := nl.ParseRouteAttr(reply[family.Len():])
-		for _, attribute := range attributes {
-			if attribute.Attr.Type == unix.NETNSA_NSID {
-				ids[int(int32(nl.NativeEndian().Uint32(attribute.Value)))] = true
-			}
+// PeerNamespaces returns our IDs for the namespaces that the host's links lead
+// into, each with such a link. The uplink of a node that is a container leads out, and is left out.
+func PeerNamespaces() (map[int]string, error) {
+	links, linksErr := dump(netlink.LinkList)
+	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	routes = slices.DeleteFunc(routes, func(route netlink.Route) bool { return route.Dst != nil && !route.Dst.IP.IsUnspecified() })
+	peers := map[int]string{}
+	for _, link := range links {
+		attrs := link.Attrs()
+		if attrs.NetNsID >= 0 && !slices.ContainsFunc(routes, func(route netlink.Route) bool { return route.LinkIndex == attrs.Index }) {
+			peers[attrs.NetNsID] = attrs.Name
 		}
 	}
-	return ids, nil
+	return peers, errors.Join(linksErr, err)
 }
 
 // PeerID returns our ID for a namespace, or -1.

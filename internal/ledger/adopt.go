@@ -33,16 +33,21 @@ func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool) 
 	if a.found.kind != nothing && a.found.kind != tombstone || !r.hasChain() {
 		return false, nil
 	}
-	id, err := entry.LiveIn()
+	id, err := entry.SurelyLiveIn()
 	netns, _ := pin.Open(r.Netns)
 	defer netns.Close()
 	if err != nil || netns == nil || netns.ID != id || netns.IsOwn() || !entry.Unchanged() {
 		return false, err
 	}
 	rec := r.newRecord(id, state.Attached, state.Added)
+	// The operator's PATH must not come before the runtime's, whose iptables may be another.
+	rec.Adopted, rec.Created, rec.Path = true, entry.Written.UTC(), ""
 	rec.Shimmed, rec.Repeated = shimmed, shimmed
 	if rec.Link, err = netns.LinkIndex(rec.IfName); err != nil || rec.Link == 0 && a.found.kind == tombstone {
 		return false, err // With no link, only the tombstone shows that its DEL has just come.
+	}
+	if rec.Link != 0 && claims.Link(r.Config.Store, rec, rec.Link) != claims.Nobody {
+		return false, nil
 	}
 	if err := cmp.Or(a.runDirErr, r.Config.Store.PrepareDataDir()); err != nil {
 		return false, err
@@ -60,6 +65,15 @@ func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool) 
 		return false, errors.Join(err, a.remove(state.NoTombstone))
 	}
 	return true, nil
+}
+
+// forgetCached is for a late teardown that has freed an adopted pod's address.
+// Multus and CRI-O would replay their cached result past us, when another pod may have it.
+func (t *teardown) forgetCached() {
+	if rec := t.rec; rec.Adopted && t.why.occasion > runtimeDel && !rec.Steps[rec.Owner].Owed() {
+		claims.Forget(rec)
+		rec.Bypassed = false
+	}
 }
 
 // Reclaim sends the DELs of a dead pod's cache entry, late and so through the

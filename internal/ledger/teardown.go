@@ -78,6 +78,7 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 	if err == nil {
 		t.prepare(found)
 		stopped, err = t.undoSteps(ctx, hurry)
+		t.forgetCached()
 		a.ledger.resetUnmovedDevices(rec)
 	}
 	if notOurs, is := errors.AsType[notOursError](err); is {

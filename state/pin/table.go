@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 )
 
 // A namespaceMount is a network namespace in a mount table.
@@ -74,8 +75,11 @@ func HeldElsewhere() map[uint64]string {
 	for _, process := range processes {
 		files, _ := filepath.Glob(process + "/fd/*")
 		for _, file := range files {
-			if id := fileID(file); id.Device == namespaceDevice() && Identify(file) != (ID{}) {
-				held[id.Inode] = file
+			// A plain stat would wait for a file server that is down.
+			var stat unix.Statx_t
+			if unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) == nil &&
+				unix.Mkdev(stat.Dev_major, stat.Dev_minor) == namespaceDevice() && Identify(file) != (ID{}) {
+				held[stat.Ino] = file
 			}
 		}
 		if table := fileID(process + "/ns/mnt").Inode; !tables[table] {
