@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"cni-ledger/cli/conflist"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/runtimes"
 	"cni-ledger/plugin/delegate"
@@ -117,7 +117,7 @@ func (n *node) validate(chain state.Chain) error {
 		}.Run(context.Background())
 		var answer struct{ SupportedVersions []string }
 		switch {
-		case errors.Is(err, os.ErrNotExist): // Our container lacks the plugin's libraries.
+		case err != nil && liveness.Blind(nil) != nil: // Our container may lack what the plugin needs.
 		case err != nil:
 			return fmt.Errorf("its plugin %s does not answer VERSION: %w", d.Type, err)
 		case json.Unmarshal(output, &answer) != nil || !slices.Contains(answer.SupportedVersions, version):

@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -96,11 +97,12 @@ func (c Call) Run(ctx context.Context) ([]byte, error) {
 	}
 	// The time limit must not depend on /proc, which can be slow to read.
 	kill := func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	defer context.AfterFunc(ctx, func() {
+	killIfOverLimit := sync.OnceFunc(func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), errTooMuchOutput) {
 			kill()
 		}
-	})()
+	})
+	defer context.AfterFunc(ctx, killIfOverLimit)()
 	trace := traceOf(c.Token, cmd.Process.Pid)
 	if c.Started != nil {
 		c.Started(trace)
@@ -117,6 +119,7 @@ func (c Call) Run(ctx context.Context) ([]byte, error) {
 	}
 	interrupted := context.Cause(ctx)
 	if interrupted != nil {
+		killIfOverLimit()
 		defer time.AfterFunc(overdue.Total, kill).Stop()
 		if err := trace.End(overdue); err != nil {
 			return nil, fmt.Errorf("%w, and %w", interrupted, err)
