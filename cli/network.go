@@ -105,10 +105,12 @@ func (n *node) clusterNetwork(multus *configFile) (*configFile, error) {
 // validate does what CRI-O does before it takes a config. The ledger would pass
 // in its delegates' place, and CRI-O would then take a config that cannot work.
 func (n *node) validate(chain state.Chain) error {
-	version := netconf.ChainVersion(&chain)
+	version, inContainer := netconf.ChainVersion(&chain), liveness.Blind(nil) != nil
 	for _, d := range chain.Delegates {
 		binary, err := delegate.Find(d.Type, n.cniPath())
-		if err != nil {
+		if target, _ := os.Readlink(filepath.Join(n.binDir, d.Type)); err != nil && inContainer && filepath.IsAbs(target) {
+			continue // A link to elsewhere on the node, as k3s has them.
+		} else if err != nil {
 			return fmt.Errorf("its plugin %q is not in %s; if the runtime has another plugin directory, give --bin-dir", d.Type, n.cniPath())
 		}
 		output, err := delegate.Call{
@@ -117,7 +119,7 @@ func (n *node) validate(chain state.Chain) error {
 		}.Run(context.Background())
 		var answer struct{ SupportedVersions []string }
 		switch {
-		case err != nil && liveness.Blind(nil) != nil: // Our container may lack what the plugin needs.
+		case err != nil && inContainer: // Our container may lack what the plugin needs.
 		case err != nil:
 			return fmt.Errorf("its plugin %s does not answer VERSION: %w", d.Type, err)
 		case json.Unmarshal(output, &answer) != nil || !slices.Contains(answer.SupportedVersions, version):
