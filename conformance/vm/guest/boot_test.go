@@ -47,6 +47,7 @@ func TestAfterThePowerCut(t *testing.T) {
 		first := c.on("other", `{"type":"noop-a"}`, c.wrapped, c.Pod("first"))
 		c.NoError(first.add())
 		c.NoError(first.del())
+		first.pod.Remove()
 		c.Await("the reaper has finished", func() bool { return len(node.Records()) == 0 })
 		check()
 		c.report("A power cut in mid ADD and mid DEL; then a VF goes to an unwrapped pod", allVFs[1:]...)
