@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"cni-ledger/conformance/fault"
 	"cni-ledger/conformance/node"
@@ -245,7 +246,18 @@ func TestSuccessorGetsTheDeviceOfAHangingRetry(t *testing.T) {
 		n.OK(n.Call("ADD", config, old))
 		n.Inject("host-device", "DEL", broken)
 		n.Fails(n.Call("DEL", config, old))
-		hangingRetry(n, "host-device")
+		hanging, forks := make(chan struct{}, 64), 0
+		n.On("host-device", "DEL", func(fault.Call) Fault { hanging <- struct{}{}; return hangs })
+		// Once the heir has killed that DEL, the next try is announced, but slow to start.
+		n.StartTraced(gcNow(), func(step node.Step) node.Decision {
+			if step.Call == "fork" {
+				if forks++; forks == 2 {
+					time.Sleep(300 * time.Millisecond)
+				}
+			}
+			return node.Proceed
+		})
+		node.Receive(n, hanging)
 		n.OK(n.Call("ADD", config, n.Pod("heir")))
 	})
 }

@@ -94,10 +94,10 @@ func (s *settlement) awaitLateCalls(ctx context.Context, ours claims.Set, rivals
 		switch {
 		case !inLateCall(other):
 		case ours.Shares(claims.Of(other)):
-			s.endCall(other, deadline)
-			if now := s.sameCall(other); now != nil && now.Call.PID == 0 && s.ledger.store.Busy(other.Name()) {
+			if !s.awaitStart(other, deadline) {
 				return cnierr.TryAgain(fmt.Errorf("a DEL for its predecessor %s is about to start; try again", other.Key))
 			}
+			s.endCall(other, deadline)
 		case first && other.CallInfo.Exclusive:
 			// One that hangs must not cost every ADD on the network its time.
 			if s.await(other, minTime(deadline, other.CallInfo.Began.Add(settleLimit))) != nil {
@@ -126,6 +126,17 @@ func (s *settlement) await(seen *state.Record, deadline time.Time) *state.Record
 			return now
 		}
 	}
+}
+
+// awaitStart waits while a call is with its guard, and so has no process to end.
+// It may use the spare second, since a killed DEL is at once followed by the next try.
+func (s *settlement) awaitStart(seen *state.Record, deadline time.Time) bool {
+	for limit := time.Now().Add(max(0, time.Until(deadline)) + time.Second); time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
+		if now := s.sameCall(seen); now == nil || now.Call.PID != 0 || !s.ledger.store.Busy(seen.Name()) {
+			return true
+		}
+	}
+	return false
 }
 
 // endCall kills a late DEL that is still running at the deadline, and reports whether it was.
