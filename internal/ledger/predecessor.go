@@ -122,7 +122,9 @@ func (s *settlement) sameCall(seen *state.Record) *state.Record {
 // await is sameCall, after waiting for the call's teardown to get past it.
 func (s *settlement) await(seen *state.Record, deadline time.Time) *state.Record {
 	for ; ; time.Sleep(10 * time.Millisecond) {
-		if now := s.sameCall(seen); now == nil || !s.ledger.store.Busy(seen.Name()) || time.Now().After(deadline) {
+		// Asked first, so that a teardown that ends in between is not taken for a killed one.
+		busy := s.ledger.store.Busy(seen.Name())
+		if now := s.sameCall(seen); now == nil || !busy || time.Now().After(deadline) {
 			return now
 		}
 	}
