@@ -18,6 +18,7 @@ import (
 func defineAudit(flags *pflag.FlagSet) func(*session) error {
 	fix := flags.Bool("fix", false, "give back what has leaked")
 	minAge := flags.Duration("min-age", 5*time.Minute, "spare whatever is younger")
+	counts := flags.Bool("counts", false, "print only each network's numbers, as JSON")
 	wantsJSON := defineFormat(flags)
 	n := defineNode(flags)
 	return func(s *session) error {
@@ -39,7 +40,11 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 			return err
 		}
 		report.Unchecked = append(report.Unchecked, unread...)
-		if !asJSON {
+		if *counts {
+			if err := printJSON(s.stdout, report.Tallies()); err != nil {
+				return err
+			}
+		} else if !asJSON {
 			s.printAudit(report, fixed, *fix)
 		} else if err := printJSON(s.stdout, append([]audit.Leak{}, report.Leaks...)); err != nil {
 			return err

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/dirflag"
+	"cni-ledger/internal/host"
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
@@ -46,6 +49,9 @@ func commands() []command {
 		{"reaper", "", "Watch the ledger until it is empty (the plugin starts this by itself)", defineReaper},
 	}
 }
+
+// ledgerReaders are the commands that would take a ledger that they cannot see for an empty one.
+var ledgerReaders = []string{"list", "show", "gc", "release", "doctor", "metrics"}
 
 // A session is one run of one command.
 type session struct {
@@ -101,6 +107,9 @@ func reportError(stderr io.Writer, err error) {
 }
 
 func run(args []string, stdout, stderr io.Writer) error {
+	if os.Getenv(host.EnterVariable) != "" {
+		return fmt.Errorf("cannot see the node, as %s asks: %w; a pod needs hostPID, hostNetwork and privileges", host.EnterVariable, host.Become())
+	}
 	args = commandFirst(args)
 	switch {
 	case len(args) == 0:
@@ -155,12 +164,18 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 	case *dataDir == "" || *runDir == "":
 		return usagef("--data-dir and --run-dir must not be empty")
 	}
+	if err := dirflag.FromEnvironment(flags); err != nil {
+		return err
+	}
 	s := &session{flags: flags, operand: flags.Arg(0), stdout: stdout, stderr: stderr}
 	if s.store.DataDir, err = filepath.Abs(*dataDir); err != nil {
 		return err
 	}
 	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
 		return err
+	}
+	if hidden := cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir)); hidden != nil && slices.Contains(ledgerReaders, c.name) {
+		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", hidden)
 	}
 	// Plugins and audit run iptables, which the PATH of a user's shell or of cron may lack.
 	for _, dir := range []string{"/usr/sbin", "/sbin"} {

@@ -23,6 +23,8 @@ type installer struct {
 	reverts reverts
 	// rewrapped is set by a step that has written a config.
 	rewrapped bool
+	// gaveUp is set by a step that has left a config to another program.
+	gaveUp bool
 	// settings put the shims first. Finding them runs plugins, so it is done once.
 	settings []string
 }
@@ -32,6 +34,7 @@ func defineInstall(flags *pflag.FlagSet) func(*session) error {
 	watch := flags.Bool("watch", false, "keep running, and put back whatever is rewritten or deleted")
 	shims := flags.Bool("shims", false, "wrap nothing, and make a shim for each plugin, which protects every network with no edit")
 	binaryOnly := flags.Bool("binary-only", false, "wrap nothing, for a node where only NetworkAttachmentDefinitions use the ledger")
+	statusFD := flags.Int("status-fd", 0, "with --watch, write a line to this descriptor at each change: true if the install is in place, else false")
 	force := flags.Bool("force", false, "wrap even if that may break the node")
 	return func(s *session) error {
 		if *shims && *binaryOnly {
@@ -55,7 +58,7 @@ func defineInstall(flags *pflag.FlagSet) func(*session) error {
 			return err
 		}
 		if *watch {
-			return in.watch(step)
+			return in.watch(step, statusFile(*statusFD))
 		}
 		outcome, err := step()
 		if err == nil {
@@ -151,6 +154,7 @@ func (in *installer) wrapFile(file *configFile, network conflist.Network, wrap w
 	case unchanged:
 		in.reverts.wrapped(file.path)
 	case in.reverts.tooMany(file.path):
+		in.gaveUp = true
 		return fmt.Sprintf("gave up on %s, so network %s is not protected: another program put it back %d times within a minute. "+
 			"Tell that program to leave it alone (Cilium: cni.exclusive=false) and start this again, or use `install --shims`",
 			file.path, network.Name, maxReverts), nil

@@ -112,5 +112,11 @@ func (s *session) ambiguous(records []*state.Record) bool {
 
 func defineReaper(flags *pflag.FlagSet) func(*session) error {
 	grace := flags.Duration("grace", netconf.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
-	return func(s *session) error { return detach.Serve(s.store, *grace, printableWriter{s.stderr}) }
+	supervised := flags.Bool("supervised", false, "take over from a reaper that a call started, and stay until SIGTERM, as the agent has it")
+	return func(s *session) error {
+		if *supervised {
+			return detach.ServeSupervised(s.store, *grace, printableWriter{s.stderr})
+		}
+		return detach.Serve(s.store, *grace, printableWriter{s.stderr})
+	}
 }

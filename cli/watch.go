@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
+	"os"
 	"os/signal"
 	"slices"
 	"syscall"
@@ -12,7 +14,7 @@ import (
 )
 
 // watch repeats step after each change in the node's directories, until it is told to stop.
-func (in *installer) watch(step func() (string, error)) error {
+func (in *installer) watch(step func() (string, error), status io.Writer) error {
 	// The ticker covers a directory that does not exist yet, and the target of a link.
 	const settle, fallback = 50 * time.Millisecond, 2 * time.Second
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
@@ -48,10 +50,21 @@ func (in *installer) watch(step func() (string, error)) error {
 			if err == nil && (outcome != last || in.rewrapped) {
 				in.adoptRunning()
 			}
-			last, due, in.rewrapped = outcome, false, false
+			if outcome != last {
+				_, _ = fmt.Fprintln(status, err == nil && !in.gaveUp)
+			}
+			last, due, in.rewrapped, in.gaveUp = outcome, false, false, false
 			timer.Reset(fallback)
 		}
 	}
+}
+
+func statusFile(fd int) io.Writer {
+	if fd <= 0 {
+		return io.Discard
+	}
+	syscall.CloseOnExec(fd) // Its reader must see it end with us, and not with a reaper that we start.
+	return os.NewFile(uintptr(fd), "status")
 }
 
 const maxReverts = 3

@@ -159,10 +159,11 @@ func TestMetrics(t *testing.T) {
 		n.Positive(values["oldest_teardown_age_seconds"])
 		delete(values, "oldest_teardown_age_seconds")
 		n.Equal(map[string]float64{
-			"attachments pods attached": 1, "attachments storage removing": 1, "pins": 2,
+			"attachments pods attached": 1, "attachments storage removing": 1, "pins": 2, "failing_teardowns": 1,
 			"rollbacks_total": 1, "reaped_total": 1, "failed_dels_total": 2,
 		}, values)
-		for _, name := range regexp.MustCompile(`cni_ledger_\w+`).FindAllString(n.Read("../examples/alerts.yaml"), -1) {
+		withoutAgent, _, _ := strings.Cut(n.Read("../examples/alerts.yaml"), "name: cni-ledger-agent")
+		for _, name := range regexp.MustCompile(`cni_ledger_\w+`).FindAllString(withoutAgent, -1) {
 			n.Contains(families, name)
 		}
 	})

@@ -60,6 +60,7 @@ func TestDeviceOfAnUnfinishedAddComesHome(t *testing.T) {
 		home(n)
 		n.Clean()
 		n.Contains(events(n), "brought device vf0 home as vf0")
+		n.Contains(n.OK(n.CLI("metrics")).Stdout, "\ncni_ledger_devices_brought_home_total 1\n")
 		n.Sh("nsenter --net=%s ip link show eth0; ip link show wire-vf0", pod.Netns)
 	})
 }

@@ -20,6 +20,8 @@ type Counters struct {
 	Rollbacks  uint64 `json:"rollbacks"`
 	Reaped     uint64 `json:"reaped"`
 	FailedDELs uint64 `json:"failedDels"`
+	// DevicesHome counts the devices that the ledger itself moved to the host.
+	DevicesHome uint64 `json:"devicesHome,omitempty"`
 }
 
 const counterWait = 250 * time.Millisecond
@@ -46,6 +48,7 @@ func (s Store) Count(add Counters) {
 	total.Rollbacks += add.Rollbacks
 	total.Reaped += add.Reaped
 	total.FailedDELs += add.FailedDELs
+	total.DevicesHome += add.DevicesHome
 	if line, err := json.Marshal(total); err == nil {
 		_, _ = file.WriteAt(append(line, '\n'), 0)
 	}

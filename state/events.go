@@ -24,7 +24,22 @@ type Event struct {
 	DurationMS float64 `json:"durationMs"`
 	Error      string  `json:"error,omitempty"`
 	Note       string  `json:"note,omitempty"`
+	// Milestone and Pod are set at the end of a teardown that did not go as a pod's usually does.
+	Milestone Milestone `json:"milestone,omitempty"`
+	Pod       PodRef    `json:"pod,omitzero"`
 }
+
+// A Milestone is how an attempt at a teardown ended.
+type Milestone string
+
+// The milestones.
+const (
+	RolledBack      Milestone = "rolledBack"
+	TeardownFailing Milestone = "failing"
+	TeardownStuck   Milestone = "stuck"
+	// Reclaimed is a teardown that was finished with no DEL from the runtime.
+	Reclaimed Milestone = "reclaimed"
+)
 
 // Finish completes an event that began at its Time.
 func (e Event) Finish(err error) Event {
@@ -55,6 +70,7 @@ func (s Store) LogPath() string { return filepath.Join(s.DataDir, "events.log") 
 func (s Store) Log(event Event) {
 	event.Time = event.Time.UTC()
 	event.Network, event.ContainerID, event.Note = clip(event.Network), clip(event.ContainerID), clip(event.Note)
+	event.Pod = PodRef{clip(event.Pod.Namespace), clip(event.Pod.Name), clip(event.Pod.UID)}
 	line, err := json.Marshal(event)
 	if err != nil {
 		return

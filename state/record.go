@@ -215,13 +215,28 @@ func (i *Intent) Pinned() bool { return pin.Holds(i.Pin, i.Netns.ID) }
 
 // Pod returns the pod's namespace and name, as far as CNI_ARGS gave them.
 func (i *Intent) Pod() (namespace, name string) {
+	pod := i.PodRef()
+	return pod.Namespace, pod.Name
+}
+
+// A PodRef names a Kubernetes pod.
+type PodRef struct {
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	UID       string `json:"uid,omitempty"`
+}
+
+// PodRef is Pod, with the UID.
+func (i *Intent) PodRef() (pod PodRef) {
 	for pair := range strings.SplitSeq(i.CNIArgs, ";") {
 		switch key, value, _ := strings.Cut(pair, "="); key {
 		case "K8S_POD_NAMESPACE":
-			namespace = value
+			pod.Namespace = value
 		case "K8S_POD_NAME":
-			name = value
+			pod.Name = value
+		case "K8S_POD_UID":
+			pod.UID = value
 		}
 	}
-	return namespace, name
+	return pod
 }

@@ -63,6 +63,12 @@ func (s Store) ReaperLockPath(view pin.View, bootID string) string {
 	return s.LockPath(fmt.Sprintf("%s.%d", s.reaperLockName(view, bootID), view.Mount))
 }
 
+// SupervisorLockPath returns the path of a second lock, which only a supervised
+// reaper in PID 1's mount namespace holds.
+func (s Store) SupervisorLockPath(view pin.View, bootID string) string {
+	return s.LockPath(s.reaperLockName(view, bootID) + ".supervised")
+}
+
 func (s Store) reaperLockName(view pin.View, bootID string) string {
 	return reaperLockPrefix + s.tag() + "." + digest(fmt.Sprint(view.Net, view.PID, bootID), 8)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"cni-ledger/internal/hostlocal"
+	"cni-ledger/internal/metrics"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
@@ -92,4 +93,26 @@ func (n *Network) count(lease hostlocal.Lease) {
 		i, n.Pools = len(n.Pools), append(n.Pools, Fill{})
 	}
 	n.Pools[i].Used++
+}
+
+// Tallies returns the numbers of each network, by name. Leaks of no known network count under "".
+func (r *Report) Tallies() []metrics.Tally {
+	byName := map[string]*metrics.Tally{}
+	get := func(name string) *metrics.Tally {
+		if byName[name] == nil {
+			byName[name] = &metrics.Tally{Network: name, Leaks: map[string]int{string(Address): 0, string(Attachment): 0, string(Rule): 0}}
+		}
+		return byName[name]
+	}
+	for _, network := range r.Networks {
+		get(network.Name).Live, get(network.Name).Protected = network.Live, network.Protected
+	}
+	for _, leak := range r.Leaks {
+		get(leak.Network).Leaks[string(leak.Kind)]++
+	}
+	tallies := []metrics.Tally{}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		tallies = append(tallies, *byName[name])
+	}
+	return tallies
 }

@@ -25,9 +25,7 @@ const (
 func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) error {
 	ownPath()
 	closeInheritedFiles()
-	debug.SetGCPercent(50)
-	monitor := ledger.New(store, ledger.Reaper, messages).Monitor()
-	r := reaper.New(monitor, reaper.Clock{Now: time.Now, After: time.After}, strayGrace, func(ledger.Outcome) { debug.FreeOSMemory() })
+	r, monitor := newReaper(store, strayGrace, messages)
 	defer r.Wait()
 	var broken os.FileInfo
 	for {
@@ -56,6 +54,12 @@ func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) erro
 	}
 }
 
+func newReaper(store state.Store, strayGrace time.Duration, messages io.Writer) (*reaper.Reaper, *ledger.Monitor) {
+	debug.SetGCPercent(50)
+	monitor := ledger.New(store, ledger.Reaper, messages).Monitor()
+	return reaper.New(monitor, reaper.Clock{Now: time.Now, After: time.After}, strayGrace, func(ledger.Outcome) { debug.FreeOSMemory() }), monitor
+}
+
 // lockReaper returns nils if another reaper has the lock.
 func lockReaper(store state.Store) (*lock.Lock, error) {
 	if err := store.PrepareRunDir(); err != nil {
@@ -74,15 +78,7 @@ func lockReaper(store state.Store) (*lock.Lock, error) {
 
 // awaitChange returns when the lock's file is deleted, the binary is replaced or ctx ends.
 func awaitChange(ctx context.Context, held *lock.Lock, broken os.FileInfo) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(checkInterval):
-		}
-		if !held.Valid() || replacement(broken) != nil {
-			return
-		}
+	for sleep(ctx, checkInterval) && held.Valid() && replacement(broken) == nil {
 	}
 }
 

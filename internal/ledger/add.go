@@ -40,7 +40,7 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 	r.ensureReaper(a.rec)
 	r.removeTombstones()
 
-	if err = cnierr.IO(pin.Create(entry.netns, a.rec.Pin)); err == nil {
+	if err = cnierr.IO(r.pin(entry.netns, a.rec)); err == nil {
 		err = r.addFrom(ctx, entry, 0, deliver)
 	}
 	if err != nil {

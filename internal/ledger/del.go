@@ -163,7 +163,7 @@ func (r *Request) delFromConfig(ctx context.Context, a *attachment, netns *pin.N
 	a.tryStore()
 	r.ensureReaper(a.rec)
 	if id != (pin.ID{}) && a.runDirErr == nil {
-		if err := pin.Create(netns, a.rec.Pin); err != nil {
+		if err := r.pin(netns, a.rec); err != nil {
 			r.warn("%v", err)
 		}
 	}

@@ -113,4 +113,5 @@ func (l *Ledger) resetOnHost(rec *state.Record, wanted func(state.HostDevice) bo
 
 func (l *Ledger) logMove(rec *state.Record, note string) {
 	l.store.Log(state.Event{Time: time.Now(), Op: "device", Key: rec.Key, Note: note})
+	l.store.Count(state.Counters{DevicesHome: 1})
 }

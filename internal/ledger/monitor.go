@@ -80,6 +80,9 @@ func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
 	if plan.Record == nil {
 		return !errors.Is(readErr, state.ErrNewer) || m.ledger.store.HasPin(plan.Name)
 	}
+	if supervisedSees(m.ledger.store, plan.Record) {
+		return false
+	}
 	here, there := pin.CurrentView(), plan.Record.Netns.View
 	if here == there || !plan.Verdict.MayLive() {
 		return true

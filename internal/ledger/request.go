@@ -31,6 +31,8 @@ type Request struct {
 	Messages io.Writer
 	// StartReaper starts a detached reaper.
 	StartReaper func() error
+
+	reaperStarted bool
 }
 
 func (r *Request) ledger() *Ledger {
@@ -116,7 +118,7 @@ func Absolute(path string) string {
 // Without a record it takes a whole config, and a ledger that is not empty.
 func (r *Request) ensureReaper(rec *state.Record) {
 	store := r.Config.Store
-	if !r.Config.Options.Reaper || lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) {
+	if !r.Config.Options.Reaper || lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) || supervisedSees(store, rec) {
 		return
 	}
 	if rec == nil {
@@ -126,7 +128,17 @@ func (r *Request) ensureReaper(rec *state.Record) {
 	} else if !rec.Options.Reaper {
 		return
 	}
+	r.reaperStarted = true
 	if err := r.StartReaper(); err != nil {
 		r.warn("the reaper could not be started, so run `%s gc` from a timer: %v", netconf.Type, err)
 	}
+}
+
+// pin pins a stored record's namespace, and makes sure that some reaper can see the pin.
+func (r *Request) pin(netns *pin.Namespace, rec *state.Record) error {
+	err := pin.Create(netns, rec.Pin)
+	if !r.reaperStarted && pin.CurrentView().Mount != pin.HostMountNamespace() {
+		r.ensureReaper(rec)
+	}
+	return err
 }

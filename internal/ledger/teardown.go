@@ -98,6 +98,7 @@ func (a *attachment) teardown(ctx context.Context, why *reason) error {
 		a.vacateIfAbandoned()
 		a.postpone(err, cmp.Or(stopped, time.Now()))
 	}
+	t.logMilestone(err)
 	return err
 }
 

@@ -40,6 +40,9 @@ type Clock struct {
 
 // A Reaper schedules one ledger's teardowns.
 type Reaper struct {
+	// Stays keeps Run from returning when the ledger is empty.
+	Stays bool
+
 	ledger Ledger
 	clock  Clock
 	report func(ledger.Outcome)
@@ -78,7 +81,7 @@ func (r *Reaper) Run(ctx context.Context) {
 			tidied = now
 		}
 		// Staying for a second look saves an empty node a new reaper for each call.
-		if idle && !first {
+		if idle && !first && !r.Stays {
 			return
 		}
 		r.sleepUntil(ctx, next)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"cni-ledger/internal/host"
 )
 
 // Create pins the namespace at path, whose directory must exist.
@@ -21,10 +23,10 @@ func Create(n *Namespace, path string) error {
 		if err := createMountPoint(path, HostMountNamespace()); err != nil {
 			return err
 		}
-		if onHost(bind) == nil && Holds(path, n.ID) {
+		if host.Do(bind) == nil && Holds(path, n.ID) {
 			return nil
 		}
-		_ = onHost(func() error { return unmount(path) })
+		_ = host.Do(func() error { return unmount(path) })
 	}
 	if err := createMountPoint(path, CurrentView().Mount); err != nil {
 		return err
@@ -96,7 +98,7 @@ func Remove(path string) error {
 	if Hidden(path) == Yes {
 		return fmt.Errorf("release pin %s: it is mounted in another mount namespace, and must be released there", path)
 	}
-	if sharedWithHost(path) && onHost(func() error { return release(path) }) == nil {
+	if sharedWithHost(path) && host.Do(func() error { return release(path) }) == nil {
 		return nil
 	}
 	err := release(path)

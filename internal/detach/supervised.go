@@ -1,0 +1,81 @@
+package detach
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"cni-ledger/lock"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// ServeSupervised is Serve for a process that something restarts. It takes the
+// place of a reaper that a call started, and stays until it is told to stop.
+func ServeSupervised(store state.Store, strayGrace time.Duration, messages io.Writer) error {
+	if pin.CurrentView().Mount != pin.HostMountNamespace() {
+		return errors.New("a supervised reaper must be in the mount namespace of PID 1")
+	}
+	// Catching SIGPIPE keeps the death of the supervisor from cutting a DEL short.
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGPIPE)
+	defer stop()
+	r, _ := newReaper(store, strayGrace, messages)
+	r.Stays = true
+	// The locks go first, so that calls start a reaper again while our last jobs end.
+	defer r.Wait()
+	for ctx.Err() == nil {
+		supervisor, held, err := takeOver(store)
+		if errors.Is(err, lock.ErrBusy) {
+			// Another agent's reaper has the node.
+			sleep(ctx, time.Second)
+			continue
+		} else if err != nil {
+			return err
+		}
+		term, end := context.WithCancel(ctx)
+		go func() {
+			for sleep(term, checkInterval) && supervisor.Valid() && held.Valid() {
+			}
+			end()
+		}()
+		r.Run(term)
+		supervisor.Release()
+		held.Release()
+	}
+	return nil
+}
+
+// takeOver deletes the lock of a reaper that a call started. Every release takes
+// that for the sign to finish its jobs and go, and until then the two are kept
+// apart by each attachment's own lock.
+func takeOver(store state.Store) (supervisor, reaper *lock.Lock, err error) {
+	if err := store.PrepareRunDir(); err != nil {
+		return nil, nil, err
+	}
+	if supervisor, err = lock.Try(store.SupervisorLockPath(pin.CurrentView(), pin.BootID())); err != nil {
+		return nil, nil, err
+	}
+	for reaper == nil && err == nil {
+		if reaper, err = lockReaper(store); reaper == nil && err == nil {
+			err = os.Remove(store.ReaperLockPath(pin.CurrentView(), pin.BootID()))
+		}
+	}
+	if err != nil {
+		supervisor.Release()
+	}
+	return supervisor, reaper, err
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,10 @@
+package metrics
+
+// A Tally is one network in the output of `audit --counts`, from which the agent takes its figures.
+type Tally struct {
+	Network   string `json:"network"`
+	Live      int    `json:"live"`
+	Protected int    `json:"protected"`
+	// Leaks counts them by kind.
+	Leaks map[string]int `json:"leaks"`
+}
