@@ -7,6 +7,7 @@ CNITOOL_VERSION    := v1.3.1
 CONTAINERD_VERSION := v2.4.3
 NFPM_VERSION       := v2.48.0
 LINT_VERSION       := 2.12.2
+K8S_VERSION        := 1.34.3
 
 # A tool's directory carries its version, so that changing one rebuilds it.
 PLUGINS    := bin/tools/plugins-$(PLUGINS_VERSION)
@@ -16,6 +17,10 @@ DEBIAN_CTD := bin/tools/containerd-debian
 NFPM       := bin/tools/nfpm-$(NFPM_VERSION)
 LINT       := bin/tools/golangci-lint-$(LINT_VERSION)
 VM         := bin/tools/vm-1
+PROMETHEUS := bin/tools/prometheus-debian
+K8S        := bin/tools/kubernetes-$(K8S_VERSION)
+# The directory of kubelet, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, etcd and helm.
+K8S_DIR    ?= $(CURDIR)/$(K8S)/bin
 
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
@@ -26,17 +31,23 @@ export CNITOOL_BIN := $(CURDIR)/$(CNITOOL)/cnitool
 export CONTAINERD_DIR := $(CURDIR)/$(CONTAINERD)
 export OLD_CONTAINERD_DIR := $(CURDIR)/$(DEBIAN_CTD)/usr/bin
 export VM_DIR := $(CURDIR)/$(VM)
+export K8S_DIR
+export PROMETHEUS_DIR := $(CURDIR)/$(PROMETHEUS)/usr/bin
+export AGENT_LDFLAGS := -s -w -X main.version=$(VERSION)
 export NFPM_BIN := $(CURDIR)/$(NFPM)/nfpm
 export LEDGER_LDFLAGS := -s -w -X cni-ledger/cli.version=$(VERSION) -X cni-ledger/cli.commit=$(COMMIT)
 
-MODULES := . conformance packaging/image
+MODULES := . agent conformance packaging/image
 CONFORMANCE := go test -C conformance -count=1
 FUZZ_TIME := -fuzztime 1m -fuzzminimizetime 2s
 
-.PHONY: build install demo test unit conformance harness matrix soak vm bench fuzz lint dist clean
+.PHONY: build agent install demo test unit conformance harness matrix cluster examples soak vm bench fuzz lint dist clean
 
 build:
 	go build -ldflags '$(LEDGER_LDFLAGS)' -o bin/cni-ledger .
+
+agent:
+	go build -C agent -ldflags '$(AGENT_LDFLAGS)' -o ../bin/cni-ledger-agent .
 
 install: build
 	install -D -m 0755 bin/cni-ledger '$(DESTDIR)$(PREFIX)/bin/cni-ledger'
@@ -49,19 +60,30 @@ test: unit conformance
 
 unit:
 	go test ./...
+	go test -C agent ./...
 
 # Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
 conformance: harness $(CONTAINERD) $(DEBIAN_CTD) dist
 	@scripts/need nft runc busybox-static dpkg git /usr/lib/cni/bridge
 	$(CONFORMANCE) -timeout 20m -parallel 8 $(ARGS)
 
-harness: build $(PLUGINS) $(CNITOOL)
+harness: build agent $(PLUGINS) $(CNITOOL)
 	@scripts/need unshare ip iptables
 	go build -C conformance -o ../bin/tools/spy ./spy
 
 matrix: harness $(CONTAINERD)
 	@scripts/need runc busybox-static
 	$(CONFORMANCE) -timeout 20m -parallel 6 -run '^TestMatrix$$' -matrix
+
+# MULTUS_THICK_DIR and WHEREABOUTS_DIR name builds of those; docs/testing.md says what is in them.
+cluster: harness $(CONTAINERD) $(PROMETHEUS) $(K8S_DIR)/helm dist
+	@scripts/need runc busybox-static
+	go test -C conformance/cluster -count=1 -timeout 20m -parallel 2 $(ARGS)
+
+# These two files are made from the chart.
+examples: $(K8S_DIR)/helm
+	packaging/manifest.sh >examples/daemonset.yaml
+	cp packaging/chart/files/alerts.yaml examples/alerts.yaml
 
 soak: harness
 	$(CONFORMANCE) -timeout 3h -run '^TestSoak$$' -v -lifecycles 10000 $(ARGS)
@@ -112,11 +134,15 @@ $(CONTAINERD):
 		$(patsubst %,github.com/containerd/containerd/v2/cmd/%@$(CONTAINERD_VERSION),containerd containerd-shim-runc-v2 ctr))
 
 # Unpacked and not installed, which would start a service.
-$(DEBIAN_CTD):
+bin/tools/%-debian:
 	@scripts/need dpkg
 	rm -rf $@.draft && mkdir -p $@.draft
-	cd $@.draft && { apt-get download -qq containerd || { apt-get update -qq && apt-get download -qq containerd; }; } && dpkg -x containerd_*.deb .
+	cd $@.draft && { apt-get download -qq $* || { apt-get update -qq && apt-get download -qq $*; }; } && dpkg -x $*_*.deb .
 	mv $@.draft $@
+
+$(CURDIR)/$(K8S)/bin/helm:
+	@command -v micromamba >/dev/null || { echo 'Install micromamba, or name a directory of the Kubernetes programs, etcd and helm in K8S_DIR.' >&2; exit 1; }
+	micromamba create -q -y -p '$(CURDIR)/$(K8S)' -c conda-forge $(patsubst %,kubernetes-%=$(K8S_VERSION),server node client) etcd kubernetes-helm
 
 $(VM):
 	@scripts/need mmdebstrap mke2fs unshare

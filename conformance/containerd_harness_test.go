@@ -1,15 +1,11 @@
 package conformance
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"time"
 
@@ -69,12 +65,12 @@ func (c *containerd) setUp() *containerd {
 	n.T.Cleanup(func() {
 		n.KillAll()
 		for _, parent := range node.Glob("/sys/fs/cgroup/*" + cgroupParent) {
-			removeCgroup(parent)
+			node.RemoveCgroup(parent)
 		}
-		removeCgroup("/sys/fs/cgroup" + cgroupParent)
+		node.RemoveCgroup("/sys/fs/cgroup" + cgroupParent)
 	})
 	c.start()
-	n.Write("/run/node/pause.tar", pauseArchive(n))
+	n.Write("/run/node/pause.tar", n.PauseImage(pauseImage))
 	c.ctr("images", "import", "--local", "--snapshotter", "native", "/run/node/pause.tar")
 	n.T.Cleanup(func() {
 		if n.T.Failed() {
@@ -86,16 +82,6 @@ func (c *containerd) setUp() *containerd {
 }
 
 var cgroupParent = "/cni-ledger-test-" + rand.Text()
-
-func removeCgroup(dir string) {
-	children, _ := os.ReadDir(dir)
-	for _, child := range children {
-		if child.IsDir() {
-			removeCgroup(dir + "/" + child.Name())
-		}
-	}
-	_ = os.Remove(dir)
-}
 
 func (c *containerd) ctr(args ...string) {
 	c.n.T.Helper()
@@ -189,27 +175,4 @@ func (c *containerd) removeAll() {
 	for _, sandbox := range sandboxes.Items {
 		_ = c.remove(sandbox.Id)
 	}
-}
-
-// pauseArchive returns an image of static busybox, in the format of `docker save`.
-func pauseArchive(n *Node) string {
-	pack := func(files ...string) string {
-		var archive bytes.Buffer
-		writer := tar.NewWriter(&archive)
-		for i := 0; i < len(files); i += 2 {
-			n.NoError(writer.WriteHeader(&tar.Header{Name: files[i], Mode: 0o755, Size: int64(len(files[i+1]))}))
-			_, err := writer.Write([]byte(files[i+1]))
-			n.NoError(err)
-		}
-		n.NoError(writer.Close())
-		return archive.String()
-	}
-	layer := pack("busybox", n.Read(n.Sh("command -v busybox")))
-	config := encode(keys{
-		"architecture": runtime.GOARCH, "os": "linux",
-		"config": keys{"Entrypoint": []string{"/busybox", "sleep", "1000000"}},
-		"rootfs": keys{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(layer)))}},
-	})
-	manifest := encode([]keys{{"Config": "config.json", "RepoTags": []string{pauseImage}, "Layers": []string{"layer.tar"}}})
-	return pack("layer.tar", layer, "config.json", config, "manifest.json", manifest)
 }

@@ -15,6 +15,7 @@ require (
 	golang.org/x/sys v0.50.0
 	google.golang.org/grpc v1.85.0
 	k8s.io/api v0.36.2
+	k8s.io/client-go v0.36.2
 	k8s.io/cri-api v0.36.2
 	pgregory.net/rapid v1.3.0
 	sigs.k8s.io/yaml v1.6.0

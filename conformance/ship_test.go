@@ -71,12 +71,12 @@ func TestWaysToInstall(t *testing.T) {
 	})
 }
 
-// TestDaemonSet runs the manifest's container as the kubelet would, from the image of `make dist`.
+// TestDaemonSet runs the container of the released manifest, which has no agent, as the kubelet would, from the image of `make dist`.
 func TestDaemonSet(t *testing.T) {
 	node.NeedRoot(t)
 	node.Run(t, func(n *Node) {
 		var daemonSet apps.DaemonSet
-		n.NoError(yaml.UnmarshalStrict([]byte(n.Read("../examples/daemonset.yaml")), &daemonSet))
+		n.NoError(yaml.UnmarshalStrict([]byte(n.Read("testdata/installer-daemonset.yaml")), &daemonSet))
 		n.Equal(apps.SchemeGroupVersion.WithKind("DaemonSet"), daemonSet.GroupVersionKind())
 		n.Subset(daemonSet.Spec.Template.Labels, daemonSet.Spec.Selector.MatchLabels)
 		spec := daemonSet.Spec.Template.Spec

@@ -24,3 +24,46 @@ groups:
         annotations:
           summary: A record is damaged, or was written by a newer release.
           description: On {{ $labels.instance }}, run `cni-ledger doctor`.
+      - alert: CNILedgerTeardownFailing
+        expr: cni_ledger_failing_teardowns > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A plugin keeps failing DEL.
+          description: On {{ $labels.instance }}, run `cni-ledger doctor`, which names the pod and the error.
+      - alert: CNILedgerReaperDown
+        expr: cni_ledger_reaper_running == 0 and cni_ledger_pins > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: No reaper runs, so a pod that dies with no DEL keeps its address and its devices.
+          description: On {{ $labels.instance }}, read the agent's log, or run `cni-ledger doctor`.
+  # These need the agent.
+  - name: cni-ledger-agent
+    rules:
+      - alert: CNILedgerAgentDown
+        expr: up{job=~".*cni-ledger.*"} == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent does not answer, or cannot read the ledger. Pods are not affected.
+          description: Read the log of the agent on {{ $labels.instance }}.
+      - alert: CNILedgerAgentNotReady
+        expr: cni_ledger_agent_ready == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The install is not in place, or the agent's reaper does not run.
+          description: Read the log of the agent on {{ $labels.instance }}.
+      - alert: CNILedgerLeaksFound
+        expr: sum without (kind) (cni_ledger_audit_findings) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: Dead pods have left something on network {{ $labels.network }}.
+          description: On {{ $labels.instance }}, run `cni-ledger audit`, then `cni-ledger audit --fix`.

@@ -1,5 +1,35 @@
-# Places the binary on every node and keeps the node's network wrapped.
-# Deleting it changes nothing on the nodes; docs/runbook.md has the way out.
+# The node agent, as the chart has it by default. Name your image below.
+# Deleting this leaves a working ledger on the nodes; docs/kubernetes.md has the way out.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cni-ledger
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: cni-ledger
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cni-ledger
+  labels:
+    app.kubernetes.io/name: cni-ledger
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # To tell whether an Event's pod is still there.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cni-ledger
+  labels:
+    app.kubernetes.io/name: cni-ledger
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cni-ledger}
+subjects:
+  - {kind: ServiceAccount, name: cni-ledger, namespace: kube-system}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,43 +41,62 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: cni-ledger
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
         app.kubernetes.io/name: cni-ledger
     spec:
-      # It must start on a node whose pod network does not work yet.
+      # The reaper runs plugins as the runtime does: in the node's network, seeing its processes.
       hostNetwork: true
-      automountServiceAccountToken: false
-      priorityClassName: system-node-critical
+      hostPID: true
+      serviceAccountName: cni-ledger
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      # For a DEL that the reaper has begun.
+      terminationGracePeriodSeconds: 90
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-node-critical
       tolerations:
-        - operator: Exists
+      - operator: Exists
       containers:
-        - name: install
-          # The image from `make dist`: load it on the nodes, or push it and name it here.
-          image: localhost/cni-ledger:0.1.0
+        - name: agent
+          image: "localhost/cni-ledger:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [install, --watch, --bin-dir, /host/opt/cni/bin, --conf-dir, /host/etc/cni/net.d]
+          command: [/cni-ledger-agent]
+          args:
+            - --listen=:9787
+            - --audit-interval=5m
+            - --node-name=$(NODE_NAME)
+          env:
+            - {name: CNI_LEDGER_MODE, value: "wrap"}
+            # With this, a command in `kubectl exec` answers for the node.
+            - {name: CNI_LEDGER_ON_HOST, value: "1"}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: metrics, containerPort: 9787}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
-            limits: {memory: 64Mi}
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
+            # To enter the mount namespace of PID 1, and for whatever a plugin's DEL does.
+            privileged: true
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-              # For plugin directories and configs that root does not own.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER]
-            seLinuxOptions:
-              type: spc_t
-          volumeMounts:
-            - {name: bin, mountPath: /host/opt/cni/bin}
-            - {name: conf, mountPath: /host/etc/cni/net.d}
-      volumes:
-        - name: bin
-          hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}
-        - name: conf
-          hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}

@@ -10,11 +10,14 @@ description: |
   The package changes no network by itself. Run "cni-ledger install" to put
   the node's network behind the ledger.
 scripts:
+  postinstall: ../scripts/postinstall.sh
   preremove: ../scripts/preremove.sh
   postremove: ../scripts/postremove.sh
 contents:
   - src: cni-ledger
     dst: /usr/bin/cni-ledger
+  - src: cni-ledger-agent
+    dst: /usr/bin/cni-ledger-agent
   - src: examples/systemd/*
     dst: /usr/lib/systemd/system/
   - src: LICENSE

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -84,7 +85,8 @@ func Run(t *testing.T, body func(n *Node)) {
 }
 
 // Reports is Run without the parallelism. It returns what body gave to Report.
-func Reports(t *testing.T, body func(n *Node)) (reports []string) {
+// The node's PID 1 starts through launcher, if there is one.
+func Reports(t *testing.T, body func(n *Node), launcher ...string) (reports []string) {
 	t.Helper()
 	if Inside() {
 		body(newNode(t))
@@ -101,6 +103,9 @@ func Reports(t *testing.T, body func(n *Node)) (reports []string) {
 		}
 	})
 	cmd := exec.Command("/proc/self/exe", args...)
+	if self, err := os.Executable(); len(launcher) > 0 && err == nil {
+		cmd = exec.Command(launcher[0], slices.Concat(launcher[1:], []string{self}, args)...)
+	}
 	cmd.Env = append(os.Environ(), roleVariable+"=init", fmt.Sprintf("%s=%t", rootVariable, os.Geteuid() == 0))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL}
 	if os.Geteuid() != 0 {
@@ -145,4 +150,15 @@ func NeedRoot(t *testing.T) {
 		t.Fatal("this test needs root")
 	}
 	Skip(t, "it needs root")
+}
+
+// RemoveCgroup removes a cgroup that a test made, and those below it.
+func RemoveCgroup(dir string) {
+	children, _ := os.ReadDir(dir)
+	for _, child := range children {
+		if child.IsDir() {
+			RemoveCgroup(dir + "/" + child.Name())
+		}
+	}
+	_ = os.Remove(dir)
 }

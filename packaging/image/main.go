@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -29,13 +30,13 @@ func main() {
 
 func run(args []string) error {
 	if len(args) < 3 {
-		return errors.New("usage: image DIR VERSION ARCH=BINARY [ARCH=BINARY ...]")
+		return errors.New("usage: image DIR VERSION ARCH=BINARIES [ARCH=BINARIES ...]")
 	}
 	dir, version := args[0], args[1]
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
 	for _, arg := range args[2:] {
-		arch, binary, _ := strings.Cut(arg, "=")
-		image, err := imageOf(binary, arch)
+		arch, binaries, _ := strings.Cut(arg, "=")
+		image, err := imageOf(binaries, arch)
 		if err != nil {
 			return err
 		}
@@ -51,16 +52,20 @@ func run(args []string) error {
 	}))
 }
 
-func imageOf(binary, arch string) (v1.Image, error) {
-	content, err := os.ReadFile(binary)
-	if err != nil {
-		return nil, err
-	}
+// imageOf takes the two programs from the directory binaries.
+func imageOf(binaries, arch string) (v1.Image, error) {
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
-	headerErr := writer.WriteHeader(&tar.Header{Name: "cni-ledger", Mode: 0o755, Size: int64(len(content))})
-	_, err = writer.Write(content)
-	if err = cmp.Or(headerErr, err, writer.Close()); err != nil {
+	for _, name := range []string{"cni-ledger", "cni-ledger-agent"} {
+		content, err := os.ReadFile(filepath.Join(binaries, name))
+		if err = cmp.Or(err, writer.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(content))})); err != nil {
+			return nil, err
+		}
+		if _, err := writer.Write(content); err != nil {
+			return nil, err
+		}
+	}
+	if err := writer.Close(); err != nil {
 		return nil, err
 	}
 	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil }

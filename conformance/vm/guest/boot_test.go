@@ -96,6 +96,22 @@ func TestAfterTheShutdown(t *testing.T) {
 			return
 		}
 		c.Contains(c.Read(node.DataDir+"/events.log"), "it is from an earlier boot")
+		c.Sh("systemctl enable --now cni-ledger-agent")
+		agentsReaper := func() (pid int) {
+			c.Await("the agent has its reaper", func() bool {
+				pids := node.Reapers()
+				if len(pids) == 1 && len(node.Glob(node.RunDir+"/locks/*.supervised")) == 1 {
+					pid = pids[0]
+				}
+				return pid != 0
+			})
+			return pid
+		}
+		first := agentsReaper()
+		c.Sh("systemctl kill --kill-whom main --signal KILL cni-ledger-agent")
+		c.Await("its reaper has ended with it", func() bool { return !node.Running(first) })
+		c.Contains(c.Read(fmt.Sprintf("/proc/%d/cgroup", agentsReaper())), "cni-ledger-agent.service")
+		c.Sh("systemctl stop cni-ledger-agent")
 		c.Sh("cni-ledger uninstall --purge; dpkg -r cni-ledger")
 		c.NotContains(c.Read("/etc/cni/net.d/10-fast.conflist"), "cni-ledger")
 		c.Empty(node.Glob("/etc/systemd/system/*/cni-ledger*"))

@@ -1,0 +1,112 @@
+package cluster
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"cni-ledger/conformance/node"
+)
+
+// loadBuild makes an image of the agent and another cni-ledger.
+func (c *cluster) loadBuild(tag, ledger string) {
+	c.load(c.Image("localhost/cni-ledger:"+tag, map[string]string{"cni-ledger": ledger, "cni-ledger-agent": c.Read(node.Built("cni-ledger-agent"))}, "/cni-ledger"))
+}
+
+func (c *cluster) requireUninstalled() {
+	c.T.Helper()
+	c.Equal(podsNetwork, c.Read(podsFile))
+	c.Empty(node.Pins())
+	c.Empty(node.Records())
+}
+
+func TestHelm(t *testing.T) {
+	run(t, func(c *cluster) {
+		endOld := c.watchTraffic(c.startPod("old"))
+		c.install()
+		c.awaitProtected("old")
+		c.awaitNetwork("cni-ledger", true)
+		endNew := c.watchTraffic(c.startPod("new"))
+		c.Equal([]string{"new", "old"}, c.protected())
+		c.Equal("No problems found.\n", c.OK(c.ledger("doctor")).Stdout)
+		c.Contains(c.OK(c.ledger("metrics")).Stdout, `cni_ledger_attachments{network="pods",state="attached"} 2`)
+		c.OK(c.ledger("audit", "--min-age", "0"))
+		for _, request := range []string{"list pods", "get secrets", "patch daemonsets", "get nodes"} {
+			c.Equal("no\n", c.try(append(strings.Fields("auth can-i -A --as system:serviceaccount:kube-system:cni-ledger"), strings.Fields(request)...)...).Stdout, request)
+		}
+		c.wrapDefinition()
+
+		next := c.Read(node.Built("cni-ledger")) + "another build"
+		c.loadBuild("next", next)
+		c.install("image.tag=next", "preset=default")
+		c.True(c.Read(binDir+"/cni-ledger") == next, "the binary was not upgraded")
+		c.Equal([]string{"new", "old"}, c.protected())
+
+		c.helm("uninstall", "cni-ledger", "--wait")
+		c.requireUninstalled()
+		c.Empty(c.kubectl("get", "-A", "-o", "name", "daemonsets,jobs", "--ignore-not-found"))
+		c.NotContains(c.kubectl("get", "-A", "-o", "name", "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"), "cni-ledger")
+		endOld()
+		endNew()
+		c.deletePods("old", "new")
+		c.AwaitClean()
+	})
+}
+
+// RELEASED_BIN may name an earlier release's binary, to run in the released DaemonSet.
+func TestInPlaceOfTheInstaller(t *testing.T) {
+	run(t, func(c *cluster) {
+		released := os.Getenv("RELEASED_BIN")
+		c.loadBuild("released", c.Read(cmp.Or(released, node.Built("cni-ledger"))))
+		installer := func() {
+			c.apply(strings.Replace(c.Read("testdata/installer-daemonset.yaml"), ":0.1.0", ":released", 1))
+			c.awaitNetwork("cni-ledger", true)
+		}
+		endOld := c.watchTraffic(c.startPod("old"))
+		installer()
+		endNew := c.watchTraffic(c.startPod("new"))
+		c.Len(node.Records(), 1)
+		started := node.Reapers()
+		c.Len(started, 1)
+		for _, command := range []string{"list", "gc", "metrics", "doctor", "show new"} {
+			if released == "" {
+				c.Empty(c.Fails(c.ledger(strings.Fields(command)...), "cannot see the node").Stdout)
+			}
+		}
+
+		c.kubectl("-n", "kube-system", "delete", "ds/cni-ledger", "--cascade=foreground")
+		c.install()
+		c.awaitProtected("new", "old")
+		c.Await("the call's reaper has left", func() bool { return !node.Running(started[0]) })
+		c.helm("uninstall", "cni-ledger", "--no-hooks", "--wait")
+		c.Await("the agent's reaper has left", func() bool { return len(node.Reapers()) == 0 })
+		c.startPod("without-agent")
+		c.Len(node.Pins(), 3)
+		c.deletePods("without-agent")
+
+		// With kubectl alone, over the released DaemonSet, and out again.
+		installer()
+		c.apply(strings.Replace(c.Read("../examples/daemonset.yaml"), ":0.1.0", ":"+c.Tool("VERSION"), 1))
+		c.awaitDaemonSet("cni-ledger")
+		c.awaitProtected("new", "old")
+		c.kubectl("-n", "kube-system", "set", "env", "ds/cni-ledger", "CNI_LEDGER_MODE=uninstall")
+		c.awaitDaemonSet("cni-ledger")
+		c.OK(c.ledger("uninstall", "--purge"))
+		c.kubectl("delete", "-f", "../examples/daemonset.yaml")
+		c.requireUninstalled()
+		c.NoFileExists(binDir + "/cni-ledger")
+		endOld()
+		endNew()
+		c.deletePods("old", "new")
+		c.AwaitClean()
+	})
+}
+
+// cnitool calls the node's network with no runtime.
+func (c *cluster) cnitool(verb string, p node.Pod) node.Result {
+	cmd := exec.Command(c.Tool("CNITOOL_BIN"), verb, "pods", p.Netns)
+	cmd.Env = append(os.Environ(), "CNI_PATH="+binDir, "CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME="+p.ID)
+	return c.Exec(cmd)
+}

@@ -1,0 +1,114 @@
+// Package cluster tests the agent and its chart on a Kubernetes cluster of one
+// node, which each test starts in namespaces of its own. Run it with `make cluster`.
+package cluster
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"cni-ledger/conformance/node"
+)
+
+func TestMain(m *testing.M) {
+	// The harness finds what the Makefile has built from the directory above.
+	if dir, _ := os.Getwd(); filepath.Base(dir) == "cluster" {
+		_ = os.Chdir("..")
+	}
+	node.Main(m)
+}
+
+// run runs body on a new cluster, in parallel with other tests.
+func run(t *testing.T, body func(c *cluster)) {
+	node.NeedRoot(t)
+	var launcher []string
+	if !node.Inside() {
+		t.Parallel()
+		script := ""
+		for _, dir := range newCgroups(t) {
+			script += "echo 0 >'" + dir + "/cgroup.procs'; "
+		}
+		launcher = []string{"sh", "-ec", script + `exec unshare --cgroup --uts --ipc "$@"`, "sh"}
+	}
+	for _, line := range node.Reports(t, func(n *node.Node) { body(start(n)) }, launcher...) {
+		fmt.Printf("%s: %s\n", t.Name(), line)
+	}
+}
+
+// A hierarchy is one line of /proc/self/cgroup.
+type hierarchy struct{ controllers, mountPoint, own string }
+
+func hierarchies(t *testing.T) (all []hierarchy) {
+	table, err := os.ReadFile("/proc/self/cgroup")
+	require.NoError(t, err)
+	require.Contains(t, string(table), ":memory:", "this harness can confine a kubelet only under cgroup v1")
+	for line := range strings.Lines(string(table)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		name := strings.TrimPrefix(fields[1], "name=")
+		if name == "" {
+			name = "unified"
+		}
+		all = append(all, hierarchy{fields[1], "/sys/fs/cgroup/" + name, fields[2]})
+	}
+	return all
+}
+
+// newCgroups makes a cgroup beneath our own in each hierarchy. The node takes those for its roots.
+func newCgroups(t *testing.T) (dirs []string) {
+	name := "cni-ledger-test-" + rand.Text()
+	for _, h := range hierarchies(t) {
+		dir := filepath.Join(h.mountPoint, h.own, name)
+		require.NoError(t, os.Mkdir(dir, 0o755))
+		t.Cleanup(func() { node.RemoveCgroup(dir) })
+		// A new cpuset is empty, and takes no process.
+		for _, file := range []string{"cpuset.cpus", "cpuset.mems"} {
+			if inherited, err := os.ReadFile(filepath.Join(dir, "..", file)); err == nil {
+				require.NoError(t, os.WriteFile(filepath.Join(dir, file), inherited, 0o644))
+			}
+		}
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+// kubeletSysctls are what a kubelet sets for the whole machine, unless they read so already.
+var kubeletSysctls = map[string]string{
+	"vm/overcommit_memory": "1", "vm/panic_on_oom": "0", "kernel/panic": "10", "kernel/panic_on_oops": "1",
+	"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
+}
+
+// isolate keeps the kubelet from the machine's files, cgroups and sysctls.
+func isolate(n *node.Node) {
+	n.Sh(`hostname %s; mkdir /run/etc /run/etc.work
+		mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc.work etc /etc
+		for dir in /opt /var/log; do mount -t tmpfs -o mode=755 tmpfs $dir; done
+		rm -rf /etc/cni /etc/containerd /etc/crio /etc/hosts /etc/resolv.conf /etc/machine-id
+		umount -l /sys; mount -t sysfs sysfs /sys; mount -t tmpfs tmpfs /sys/fs/cgroup
+		for dir in vm kernel fs; do mount --bind -o ro /proc/sys/$dir /proc/sys/$dir; done`, nodeName)
+	n.Write("/etc/hosts", "127.0.0.1 localhost\n"+nodeAddress+" "+nodeName+"\n")
+	n.Write("/etc/resolv.conf", "")
+	n.Write("/etc/machine-id", strings.Repeat("c1", 16)+"\n")
+	for _, h := range hierarchies(n.T) {
+		n.Equal("/", h.own, "not in a cgroup namespace of our own")
+		kind := "cgroup -o " + strings.Replace(h.controllers, "name=", "none,name=", 1)
+		if h.controllers == "" {
+			kind = "cgroup2"
+		}
+		n.Sh("mkdir %s; mount -t %s cgroup %[1]s", h.mountPoint, kind)
+	}
+	for name, value := range kubeletSysctls {
+		n.Write("/run/sysctl/"+name, value+"\n")
+		n.Sh("[ ! -e /proc/sys/%s ] || mount --bind /run/sysctl/%[1]s /proc/sys/%[1]s", name)
+	}
+	// Nothing may lead the programs to a cluster or a proxy that the machine knows.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "KUBE") || strings.HasPrefix(name, "HELM_") || strings.HasSuffix(strings.ToLower(name), "_proxy") {
+			n.NoError(os.Unsetenv(name))
+		}
+	}
+}
