@@ -21,6 +21,8 @@ type agent struct {
 	ledger host.Program
 	// reaping is set while the reaper's process runs, and settled while the node is as the mode asks.
 	reaping, settled atomic.Bool
+	// called is set by each ADD that passes through the ledger.
+	called atomic.Bool
 	// changed tells the auditor that the install has changed.
 	changed chan struct{}
 }
@@ -67,6 +69,9 @@ func run(ctx context.Context, o options) error {
 			defer log.close()
 			for close(following); sleep(ctx, followInterval); {
 				log.read(func(event state.Event) {
+					if event.Op == "ADD" {
+						a.called.Store(true)
+					}
 					latency.observe(event)
 					poster.offer(event)
 				})

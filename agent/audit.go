@@ -32,7 +32,7 @@ func (a *agent) keepAuditing(ctx context.Context, f *findings) {
 		}
 		tallies, err := a.audit(ctx)
 		// A pod that was starting while the install changed has been missed.
-		if a.mode != modeNone && a.mode != modeUninstall && a.settled.Load() && slices.ContainsFunc(tallies, func(t metrics.Tally) bool { return t.Protected < t.Live }) {
+		if a.adopts() && slices.ContainsFunc(tallies, func(t metrics.Tally) bool { return t.Protected < t.Live }) {
 			_ = host.Do(a.nodeCommand(ctx, "adopt").Run) // It has said what failed.
 			tallies, err = a.audit(ctx)
 		}
@@ -42,6 +42,12 @@ func (a *agent) keepAuditing(ctx context.Context, f *findings) {
 			report("the audit failed: %v", err)
 		}
 	}
+}
+
+// adopts reports whether a pod's DEL would come to the ledger. Only a call shows that shims are in the path.
+func (a *agent) adopts() bool {
+	called := a.called.Swap(false)
+	return a.settled.Load() && (a.mode == modeWrap || a.mode == modeShims && called)
 }
 
 // audit runs in a process of its own, which gives all its memory back.

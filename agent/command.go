@@ -4,17 +4,24 @@ import (
 	"context"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"time"
 
 	"cni-ledger/internal/host"
+	"cni-ledger/state"
 )
 
 // command returns a run of cni-ledger, which gets SIGTERM when ctx ends or the
 // agent dies. It is never killed, as it may be in the middle of a DEL.
 func (a *agent) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, a.ledger.Path(), slices.Concat(args, []string{"--data-dir", a.store.DataDir, "--run-dir", a.store.RunDir})...)
+	// A flag would override the directories that a config names.
+	if a.store.DataDir != state.DefaultDataDir {
+		args = append(args, "--data-dir", a.store.DataDir)
+	}
+	if a.store.RunDir != state.DefaultRunDir {
+		args = append(args, "--run-dir", a.store.RunDir)
+	}
+	cmd := exec.CommandContext(ctx, a.ledger.Path(), args...)
 	cmd.Args[0], cmd.Env, cmd.Stderr = "cni-ledger", host.Environ(), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }

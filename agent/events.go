@@ -71,8 +71,7 @@ func (p *poster) run(ctx context.Context) {
 
 // subject returns the pod, or the node if the pod is known to be gone.
 func (p *poster) subject(ctx context.Context, pod state.PodRef) *core.ObjectReference {
-	// As the kubelet has it, which is what `kubectl describe node` looks for.
-	node := &core.ObjectReference{APIVersion: "v1", Kind: "Node", Name: p.node, UID: types.UID(p.node)}
+	node := nodeReference(p.node)
 	if pod.Name == "" || pod.Namespace == "" || len(rest.IsValidPathSegmentName(pod.Name))+len(rest.IsValidPathSegmentName(pod.Namespace)) > 0 {
 		return node
 	}
@@ -87,19 +86,33 @@ func (p *poster) subject(ctx context.Context, pod state.PodRef) *core.ObjectRefe
 	case apierrors.IsNotFound(err):
 		return node
 	case err != nil || json.Unmarshal(answer, &found) != nil:
-	// A static pod's calls carry the hash of its manifest.
-	case uid == "" || uid == found.UID || pod.UID == found.Annotations[core.MirrorPodAnnotationKey]:
+	case uid == "":
 		uid = found.UID
-	default:
+	// A static pod goes by the hash of its manifest, in its calls and in its Events.
+	case uid != found.UID && pod.UID != found.Annotations[core.MirrorPodAnnotationKey]:
 		return node // A namesake has replaced it.
 	}
 	return &core.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: uid}
 }
 
+// nodeReference has the name as UID, as the kubelet's Events do and `kubectl describe node` expects.
+func nodeReference(node string) *core.ObjectReference {
+	return &core.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)}
+}
+
 // A sink is where the recorder sends its Events.
 type sink struct{ client *rest.RESTClient }
 
-func (s sink) Create(e *core.Event) (*core.Event, error) { return s.send(s.client.Post().Body(e), e) }
+func (s sink) Create(e *core.Event) (*core.Event, error) {
+	stored, err := s.send(s.client.Post().Body(e), e)
+	// A namespace that is being deleted takes no Events, though this teardown may be what holds it up.
+	if apierrors.HasStatusCause(err, core.NamespaceTerminatingCause) && e.Namespace != meta.NamespaceDefault {
+		e = e.DeepCopy()
+		e.Namespace, e.InvolvedObject = meta.NamespaceDefault, *nodeReference(e.Source.Host)
+		return s.Create(e)
+	}
+	return stored, err
+}
 
 func (s sink) Update(e *core.Event) (*core.Event, error) {
 	return s.send(s.client.Put().Name(e.Name).Body(e), e)

@@ -15,12 +15,15 @@ import (
 	"cni-ledger/state"
 )
 
-// fakeAPI has the pods web and static, and passes on each Event that is written.
+// fakeAPI has the pods web and static, in a namespace that is being deleted, and passes on each Event that is written.
 func fakeAPI(t *testing.T) (*poster, <-chan core.Event) {
 	written := make(chan core.Event, 1000)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		switch pod := strings.TrimPrefix(r.URL.Path, "/api/v1/namespaces/shop/pods/"); {
+		case pod == "/api/v1/namespaces/shop/events":
+			w.WriteHeader(http.StatusForbidden)
+			_, _ = fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":403,"details":{"causes":[{"reason":%q}]}}`, core.NamespaceTerminatingCause)
 		case r.Method != http.MethodGet:
 			var event core.Event
 			body, _ := io.ReadAll(r.Body)
@@ -46,7 +49,7 @@ func fakeAPI(t *testing.T) (*poster, <-chan core.Event) {
 func TestSubject(t *testing.T) {
 	p, _ := fakeAPI(t)
 	for pod, want := range map[[2]string]string{
-		{"web", "web-uid"}: "Pod web-uid", {"web", ""}: "Pod web-uid", {"static", "static-hash"}: "Pod static-uid", {"unknown", "its-uid"}: "Pod its-uid",
+		{"web", "web-uid"}: "Pod web-uid", {"web", ""}: "Pod web-uid", {"static", "static-hash"}: "Pod static-hash", {"unknown", "its-uid"}: "Pod its-uid",
 		{"web", "earlier-uid"}: "Node node1", {"gone", "uid"}: "Node node1", {"", ""}: "Node node1", {"../secrets/web", ""}: "Node node1",
 	} {
 		subject := p.subject(t.Context(), state.PodRef{Namespace: "shop", Name: pod[0], UID: pod[1]})
@@ -75,5 +78,14 @@ func TestEventsAreLimitedAndQuoteNothing(t *testing.T) {
 			}
 			return
 		}
+	}
+}
+
+func TestEventForANamespaceThatIsGoing(t *testing.T) {
+	p, written := fakeAPI(t)
+	p.offer(state.Event{Milestone: state.TeardownStuck, Pod: state.PodRef{Namespace: "shop", Name: "web"}})
+	go p.run(t.Context())
+	if event := <-written; event.InvolvedObject.Name != "node1" || !strings.Contains(event.Message, "shop/web") {
+		t.Fatalf("%+v", event)
 	}
 }

@@ -72,7 +72,7 @@ func (s *session) adopt(n *node, asked bool) (adopted int, unprotected []string,
 		if id, _ := entry.LiveIn(); id.Inode == 0 {
 			continue
 		} else if err == nil {
-			done, err = request.Adopt(context.Background(), entry, shimmed)
+			done, err = request.Adopt(context.Background(), entry, shimmed, n.runtimePath())
 		}
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s is not adopted: %w", entry.Key, err))

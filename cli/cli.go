@@ -50,9 +50,6 @@ func commands() []command {
 	}
 }
 
-// ledgerReaders are the commands that would take a ledger that they cannot see for an empty one.
-var ledgerReaders = []string{"list", "show", "gc", "release", "doctor", "metrics"}
-
 // A session is one run of one command.
 type session struct {
 	store          state.Store
@@ -67,6 +64,17 @@ func (s *session) ledger() *ledger.Ledger {
 
 func (s *session) observer() liveness.Observer {
 	return liveness.Observer{Store: s.store, Census: new(pin.Census)}
+}
+
+// hidden says why a command would take what it cannot see for missing, or returns nil.
+func (s *session) hidden(command string) error {
+	switch command {
+	case "list", "show", "metrics":
+		return host.Hides(s.store.DataDir)
+	case "gc", "release", "doctor":
+		return cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir))
+	}
+	return nil
 }
 
 // errReported fails a command whose output has already said why.
@@ -174,7 +182,7 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
 		return err
 	}
-	if hidden := cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir)); hidden != nil && slices.Contains(ledgerReaders, c.name) {
+	if hidden := s.hidden(c.name); hidden != nil {
 		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", hidden)
 	}
 	// Plugins and audit run iptables, which the PATH of a user's shell or of cron may lack.

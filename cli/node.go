@@ -96,6 +96,14 @@ func (n *node) cniPath() string {
 	return cmp.Or(strings.Join(dirs, ":"), n.binDir)
 }
 
+// runtimePath returns the PATH of the runtime's process, or "".
+func (n *node) runtimePath() string {
+	if len(n.runtimes) == 0 {
+		return ""
+	}
+	return n.runtimes[0].Path
+}
+
 // checkBinDir fails if a runtime that reads our configs would not find the ledger.
 func (n *node) checkBinDir() error {
 	if len(n.runtimes) == 0 || slices.ContainsFunc(n.runtimes, func(r runtimes.Runtime) bool { return r.Uses(n.binDir) }) {

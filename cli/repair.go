@@ -115,7 +115,7 @@ func defineReaper(flags *pflag.FlagSet) func(*session) error {
 	supervised := flags.Bool("supervised", false, "take over from a reaper that a call started, and stay until SIGTERM, as the agent has it")
 	return func(s *session) error {
 		if *supervised {
-			return detach.ServeSupervised(s.store, *grace, printableWriter{s.stderr})
+			return detach.ServeSupervised(s.store, *grace)
 		}
 		return detach.Serve(s.store, *grace, printableWriter{s.stderr})
 	}

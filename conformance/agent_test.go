@@ -98,14 +98,16 @@ func TestAgentKeepsTheReaper(t *testing.T) {
 
 		// A DEL that the reaper has begun outlasts the agent's stop.
 		gate := n.Hold("bridge", "DEL")
+		third := add(n.Pod("third"))
 		second.Remove()
 		gate.Reached()
 		n.NoError(agent.Process.Signal(syscall.SIGTERM))
-		n.Await("the reaper has given up its lock", func() bool { return len(node.Glob(node.RunDir+"/locks/reaper*")) == 0 })
+		n.Await("the reaper has given up its lock", func() bool { return len(node.Glob(node.RunDir+"/locks/*.supervised")) == 0 })
 		gate.Open()
 		n.OK(agent.Wait())
-		n.Clean()
-		add(n.Pod("third")).Remove()
+		n.Len(node.Leases(), 1)
+		// It has left a successor.
+		third.Remove()
 		n.AwaitClean()
 	})
 }
@@ -171,6 +173,8 @@ func TestAgentInstallsAndMeasures(t *testing.T) {
 func TestAgentUninstallsOnceNoPinWaits(t *testing.T) {
 	node.Run(t, func(n *Node) {
 		call, live, failing := network(n, ledger(eager, bridge, noopA)), n.Pod("live"), n.Pod("failing")
+		n.Write(node.ConfDir+"/20-own.conflist", conflist("1.1.0", "own", ledger(keys{"dataDir": "/var/lib/own"}, noopB)))
+		n.OK(n.Exec(n.CNITool("add", "own", live.On("net1"))))
 		n.OK(call("add", live))
 		n.OK(call("add", failing))
 		n.Inject("noop-a", "DEL", broken)
@@ -233,5 +237,17 @@ func TestCommandInAContainer(t *testing.T) {
 		n.Fails(in(ownPIDs, "CNI_LEDGER_ON_HOST=1", "list"), "hostPID")
 		n.Contains(n.OK(in("", "CNI_LEDGER_ON_HOST=1", "gc")).Stdout, "the runtime's path names its namespace")
 		n.Equal("[]\n", n.OK(in("", "CNI_LEDGER_ON_HOST=1", "list", "-o", "json", "--data-dir", "/var/lib/none")).Stdout)
+	})
+}
+
+func TestAgentAdoptsOnlyOnceShimsAreInThePath(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		call := network(n, bridge)
+		startAgent(n, "--mode", "shims", "--audit-interval", "200ms")
+		n.OK(call("add", n.Pod("before")))
+		awaitMetrics(n, `unprotected_attachments{network="pods"} 1`)
+		n.CNIPath = []string{node.ShimDir, node.BinDir}
+		n.OK(call("add", n.Pod("after")))
+		awaitMetrics(n, `unprotected_attachments{network="pods"} 0`, "pins 2")
 	})
 }

@@ -65,7 +65,7 @@ func (s subject) command(n *Node, verb string, pod Pod, hostPort int) *exec.Cmd 
 	if s.name == "shims" {
 		path = benchBin + "/ledger.d:" + benchBin
 	}
-	return n.CNITool(verb, s.name, pod, "CNI_PATH="+path,
+	return n.CNITool(verb, s.name, pod, "CNI_PATH="+path, "CNI_ARGS="+os.Getenv("CNI_ARGS"),
 		fmt.Sprintf(`CAP_ARGS={"portMappings":[{"hostPort":%d,"containerPort":80,"protocol":"tcp"}]}`, hostPort))
 }
 

@@ -71,35 +71,77 @@ func cpuTime(n *Node, pid int) (total time.Duration) {
 	return total
 }
 
+// claimant returns a pod and a config with a name, an address and a deviceID of their own.
+func claimant(pod Pod, number int) (Pod, string) {
+	pod.Args = fmt.Sprintf("IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=%s;IP=10.90.%d.%d", pod.ID, number/250, 1+number%250)
+	return pod, entry(nil, with(noop, keys{"deviceID": fmt.Sprintf("0000:%02x:%02x.%d", 0x80+number/256, number/8%32, number%8)}), noop)
+}
+
 func TestBenchScale(t *testing.T) {
+	for name, claiming := range map[string]bool{"no claims": false, "devices, pod names and addresses": true} {
+		t.Run(name, func(t *testing.T) { bench(t, func(n *Node) { benchScale(n, claiming) }) })
+	}
+}
+
+func benchScale(n *Node, claiming bool) {
+	chain, pod := []string{bridge, portmap}, n.Pod("web")
+	if claiming {
+		chain[0] = with(bridge, keys{"deviceID": "0000:7f:00.0"})
+		n.NoError(os.Setenv("CNI_ARGS", "IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=web"))
+	}
+	all := subjects(n, chain...)[:2]
+	command := func(args ...string) float64 {
+		var times []float64
+		for range 21 {
+			times = append(times, milliseconds(func() { n.OK(n.Exec(exec.Command(benchBin+"/cni-ledger", args...))) }))
+		}
+		return quantile(times, 0.5)
+	}
+	// The residents have no-op delegates: a bridge takes only 1,023 ports.
+	var figures [][4]float64
+	for stage, more := range []int{110, 990} {
+		for i, resident := range pods(n, fmt.Sprint("resident", stage, "-"), more) {
+			config := entry(nil, noop, noop)
+			if claiming {
+				resident, config = claimant(resident, 110*stage+i)
+			}
+			n.OK(n.Exec(direct("cni-ledger", "ADD", config, resident)))
+		}
+		times := interleave(n, all, pod, *benchRounds/2)
+		figures = append(figures, [4]float64{quantile(times[1].once, 0.5), quantile(times[0].once, 0.5), command("list"), command("gc")})
+	}
+	n.Report("1,100 attachments against 110, each with a device, a pod name and an address: %t", claiming)
+	for i, label := range []string{"ADD + DEL", "the plain chain's ADD + DEL beside them", "list", "a reaper pass (gc)"} {
+		n.Report("  %s: %.2f (%.1f ms, %.1f ms)", label, figures[1][i]/figures[0][i], figures[1][i], figures[0][i])
+	}
+}
+
+func TestBenchReaper(t *testing.T) {
 	bench(t, func(n *Node) {
-		all, pod := subjects(n, bridge, portmap)[:2], n.Pod("web")
-		command := func(args ...string) float64 {
-			var times []float64
-			for range 21 {
-				times = append(times, milliseconds(func() { n.OK(n.Exec(exec.Command(benchBin+"/cni-ledger", args...))) }))
-			}
-			return quantile(times, 0.5)
+		for i, resident := range pods(n, "resident", 110) {
+			resident, config := claimant(resident, i)
+			n.OK(n.Exec(direct("cni-ledger", "ADD", config, resident)))
 		}
-		// The residents have no-op delegates: a bridge takes only 1,023 ports.
-		var figures [][4]float64
-		for stage, more := range []int{110, 990} {
-			for _, resident := range pods(n, fmt.Sprint("resident", stage, "-"), more) {
-				n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, noop, noop), resident)))
+		// The sleeps are the measurement: the first lets the reaper see the last ADD.
+		reaper, window := node.Reapers()[0], time.Minute
+		time.Sleep(5 * time.Second)
+		before := cpuTime(n, reaper)
+		time.Sleep(window)
+		n.Report("idle reaper, 110 attachments: %.3f%% of a core, %.1f MiB",
+			100*float64(cpuTime(n, reaper)-before)/float64(window), float64(statusKiB(reaper, "VmHWM"))/1024)
+
+		for label, newPod := range map[string]func(string) Pod{"its path is removed": n.Pod, "its last process exits": n.PausedPod} {
+			var seconds []float64
+			for i := range 7 {
+				pod := newPod(fmt.Sprint("pod", i))
+				n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, bridge, portmap), pod)))
+				time.Sleep(time.Duration(i) * 700 * time.Millisecond) // At each phase of the reaper's timers.
+				seconds = append(seconds, milliseconds(func() {
+					pod.Remove()
+					n.Await("its address is free", func() bool { return len(node.Leases()) == 0 })
+				})/1000)
 			}
-			if stage == 0 {
-				reaper, window := node.Reapers()[0], time.Minute
-				before := cpuTime(n, reaper)
-				time.Sleep(window) // The measurement itself.
-				n.Report("idle reaper, 110 attachments: %.3f%% of a core, %.1f MiB",
-					100*float64(cpuTime(n, reaper)-before)/float64(window), float64(statusKiB(reaper, "VmHWM"))/1024)
-			}
-			times := interleave(n, all, pod, *benchRounds/2)
-			figures = append(figures, [4]float64{quantile(times[1].once, 0.5), quantile(times[0].once, 0.5), command("list"), command("gc")})
-		}
-		n.Report("1,100 attachments against 110:")
-		for i, label := range []string{"ADD + DEL", "the plain chain's ADD + DEL beside them", "list", "a reaper pass (gc)"} {
-			n.Report("  %s: %.2f (%.1f ms, %.1f ms)", label, figures[1][i]/figures[0][i], figures[1][i], figures[0][i])
+			n.Report("from abandonment, as %s, to a free address: %.1f s, at most %.1f s", label, quantile(seconds, 0.5), quantile(seconds, 1))
 		}
 	})
 }

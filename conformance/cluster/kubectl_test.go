@@ -68,7 +68,7 @@ func (c *cluster) install(values ...string) {
 
 func (c *cluster) awaitDaemonSet(name string) {
 	c.T.Helper()
-	c.kubectl("-n", "kube-system", "rollout", "status", "ds/"+name, "--timeout=4m")
+	c.kubectl("-n", "kube-system", "rollout", "status", "ds/"+name, "--timeout=150s")
 }
 
 // ledger runs a command as an operator who has only kubectl does.
@@ -164,16 +164,15 @@ func (c *cluster) watchTraffic(p pod) (end func()) {
 	}
 }
 
-// awaitEvent returns the message of an Event about a pod or the node.
-func (c *cluster) awaitEvent(reason, kind, name string) string {
+// awaitEvent waits for an Event about a pod or the node, with a text in its message.
+func (c *cluster) awaitEvent(reason, kind, name, text string) {
 	c.T.Helper()
 	var events core.EventList
 	c.poll(fmt.Sprintf("%s %s has the event %s", kind, name, reason), func() bool {
 		selector := fmt.Sprintf("reason=%s,involvedObject.kind=%s,involvedObject.name=%s", reason, kind, name)
 		c.NoError(json.Unmarshal([]byte(c.kubectl("get", "events", "-o", "json", "--field-selector", selector)), &events))
-		return len(events.Items) > 0
+		return slices.ContainsFunc(events.Items, func(event core.Event) bool { return strings.Contains(event.Message, text) })
 	})
-	return events.Items[0].Message
 }
 
 // once gives the fault to the first such call, and sends that call to the channel.

@@ -22,7 +22,7 @@ func needBuild(t *testing.T, variable string) string {
 func (c *cluster) startMultus(dir string, replacements ...string) {
 	const image = "localhost/multus:test"
 	files := map[string]string{"etc/passwd": "root:x:0:0::/:\n", "var/run": "-> /run", "run/.keep": ""}
-	for _, name := range []string{"multus-daemon", "multus-shim", "install_multus"} {
+	for _, name := range []string{"multus-daemon", "multus-shim", "install_multus", "passthru"} {
 		files["usr/src/multus-cni/bin/"+name] = c.Read(dir + "/" + name)
 	}
 	c.load(c.Image(image, files))
@@ -95,10 +95,11 @@ func TestMultusThick(t *testing.T) {
 		c.Report("without the ledger, a failed secondary DEL left its address")
 
 		c.install("mode=shims")
+		// Its restart also closes the dead pod's namespace, for which audit would spare the address.
+		c.shimMultus()
 		c.Fails(c.ledger("audit", "--min-age", "0"), "storage")
 		c.OK(c.ledger("audit", "--min-age", "0", "--fix"))
 		c.Len(secondaryLeases(), 1)
-		c.shimMultus()
 		endNew := c.watchTraffic(c.startPod("new", "storage"))
 		c.awaitProtected("new", "new", "old", "old")
 		c.Equal(podsNetwork, c.Read(podsFile))
@@ -111,7 +112,7 @@ func TestMultusThick(t *testing.T) {
 		c.restartMultus()
 		c.Heal()
 		c.Await("the failed DEL is made good", func() bool { return len(secondaryLeases()) == 2 && len(node.Records()) == 4 })
-		c.Contains(c.awaitEvent("NetworkReclaimed", "Node", nodeName), "default/failing")
+		c.awaitEvent("NetworkReclaimed", "Node", nodeName, "default/failing")
 
 		// The restarted daemon has a private copy of these pins.
 		endNew()
@@ -159,9 +160,7 @@ func TestStatefulSetOnWhereabouts(t *testing.T) {
 		}
 		c.Empty(node.Answering())
 		c.Heal()
-		c.OK(c.ledger("gc"))
-		c.Contains(c.OK(c.ledger("show", "db-0")).Stdout, "waits")
-		c.Contains(c.OK(c.ledger("metrics")).Stdout, "\ncni_ledger_waiting_dels 1\n")
+		c.Await("the predecessor has had its DEL", func() bool { return len(node.Records()) == 2 })
 		c.Contains(allocations(), "default/db-0")
 		onStorage()
 		end()

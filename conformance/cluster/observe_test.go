@@ -46,16 +46,16 @@ func TestFailingDelIsSeen(t *testing.T) {
 		c.startPod("bystander")
 		c.once("noop-a", "ADD", fault.Fault{Error: "the switch refuses hunter2"})
 		c.startPod("web")
-		c.Contains(c.awaitEvent("NetworkRolledBack", "Pod", "web"), "noop-a")
+		c.awaitEvent("NetworkRolledBack", "Pod", "web", "noop-a")
 
 		c.Inject("portmap", "DEL", fault.Fault{Error: "the switch refuses hunter2"})
 		c.deletePods("web", "--wait=false")
-		c.Contains(c.awaitEvent("NetworkTeardownFailing", "Pod", "web"), "portmap")
+		c.awaitEvent("NetworkTeardownFailing", "Pod", "web", "portmap")
 		c.Contains(c.kubectl("describe", "pod", "web"), "NetworkTeardownFailing")
 		c.Contains(c.OK(c.ledger("show", "web")).Stdout, "the switch refuses")
 		c.Fails(c.ledger("doctor"), "the switch refuses")
 		c.deletePods("web", "--force", "--grace-period=0")
-		c.Contains(c.awaitEvent("NetworkTeardownStuck", "Node", nodeName), "default/web")
+		c.awaitEvent("NetworkTeardownStuck", "Node", nodeName, "default/web")
 		const alert = `ALERTS{alertname="CNILedgerTeardownFailing",alertstate="firing"}`
 		c.awaitSeries(alert, true)
 
@@ -72,7 +72,7 @@ func TestFailingDelIsSeen(t *testing.T) {
 
 		c.Heal()
 		c.OK(c.ledger("gc"))
-		c.Contains(c.awaitEvent("NetworkReclaimed", "Node", nodeName), "default/web")
+		c.awaitEvent("NetworkReclaimed", "Node", nodeName, "default/web")
 		c.Contains(c.kubectl("describe", "node", nodeName), "NetworkReclaimed")
 		c.awaitSeries("ALERTS", false)
 		c.NotContains(c.kubectl("get", "events", "-o", "yaml", "--field-selector", "source=cni-ledger"), "hunter2")
@@ -112,7 +112,7 @@ func TestReaperOutlivesTheRuntime(t *testing.T) {
 		before := len(c.Read(node.DataDir + "/events.log"))
 		c.killPod(node.Receive(c.Node, added).Netns)
 		c.Await("the dead pod's address is free", func() bool { return node.Leases()[dead.address] == "" && len(node.Records()) == 1 })
-		c.Contains(c.awaitEvent("NetworkReclaimed", "Pod", "dead"), "default/dead")
+		c.awaitEvent("NetworkReclaimed", "Pod", "dead", "default/dead")
 		for line := range strings.Lines(c.Read(node.DataDir + "/events.log")[before:]) {
 			c.False(strings.Contains(line, `"op":"DEL"`) && !strings.Contains(line, `"delegate"`), "the runtime sent a DEL: %s", line)
 		}

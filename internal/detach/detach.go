@@ -32,6 +32,11 @@ func Start(store state.Store, strayGrace time.Duration) error {
 
 // StartFrom is Start with another copy of the binary.
 func StartFrom(binary string, store state.Store, strayGrace time.Duration) error {
+	_, err := start(binary, store, strayGrace)
+	return err
+}
+
+func start(binary string, store state.Store, strayGrace time.Duration) (pid int, err error) {
 	cmd := exec.Command(binary, "reaper",
 		"--data-dir", store.DataDir, "--run-dir", store.RunDir, "--grace", strayGrace.String())
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "CNI_") })
@@ -39,10 +44,10 @@ func StartFrom(binary string, store state.Store, strayGrace time.Duration) error
 	cmd.Dir = "/"
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
-		return err
+		return 0, err
 	}
 	go func() { _ = cmd.Wait() }() // A reaper outlives a successor that fails, and must not keep its zombie.
-	return nil
+	return cmd.Process.Pid, nil
 }
 
 // closeInheritedFiles closes what the runtime leaked to the plugin, and the

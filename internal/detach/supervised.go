@@ -9,21 +9,24 @@ import (
 	"syscall"
 	"time"
 
+	"cni-ledger/internal/host"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/lock"
+	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
 
 // ServeSupervised is Serve for a process that something restarts. It takes the
 // place of a reaper that a call started, and stays until it is told to stop.
-func ServeSupervised(store state.Store, strayGrace time.Duration, messages io.Writer) error {
+func ServeSupervised(store state.Store, strayGrace time.Duration) error {
 	if pin.CurrentView().Mount != pin.HostMountNamespace() {
 		return errors.New("a supervised reaper must be in the mount namespace of PID 1")
 	}
-	// Catching SIGPIPE keeps the death of the supervisor from cutting a DEL short.
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	r, _ := newReaper(store, strayGrace, messages)
+	// What plugins say may hold secrets, and is not for a pod's log. Warnings are in the event log too.
+	r, _ := newReaper(store, strayGrace, io.Discard)
 	r.Stays = true
 	// The locks go first, so that calls start a reaper again while our last jobs end.
 	defer r.Wait()
@@ -46,7 +49,23 @@ func ServeSupervised(store state.Store, strayGrace time.Duration, messages io.Wr
 		supervisor.Release()
 		held.Release()
 	}
-	return nil
+	return leaveSuccessor(store, strayGrace)
+}
+
+// leaveSuccessor starts the reaper that a call would have, since no call may
+// come. It ends when the ledger is empty, or when the next agent takes over.
+func leaveSuccessor(store state.Store, strayGrace time.Duration) error {
+	records, _, err := store.ReadAll()
+	for _, rec := range records {
+		if binary, missing := delegate.Find(netconf.Type, rec.CNIPath); missing == nil && rec.Options.Reaper {
+			pid, err := start(binary, store, strayGrace)
+			if err == nil {
+				err = host.Release(pid)
+			}
+			return err
+		}
+	}
+	return err
 }
 
 // takeOver deletes the lock of a reaper that a call started. Every release takes

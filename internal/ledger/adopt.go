@@ -22,8 +22,8 @@ func ForEntry(entry *claims.Entry, config *netconf.Config) *Request {
 }
 
 // Adopt gives a running pod a record and a pin. It reports false for one that
-// has either already, or that fails the test for a live pod.
-func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool) (adopted bool, err error) {
+// has either already, or that fails the test for a live pod. runtimePath is the runtime's PATH, or "".
+func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool, runtimePath string) (adopted bool, err error) {
 	// Under the lock, no DEL through the ledger can be halfway.
 	a, err := New(r.Config.Store, Operator, r.Messages).take(ctx, r.Key.Name(), operatorWait)
 	if err != nil {
@@ -41,7 +41,7 @@ func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool) 
 	}
 	rec := r.newRecord(id, state.Attached, state.Added)
 	// The operator's PATH must not come before the runtime's, whose iptables may be another.
-	rec.Adopted, rec.Created, rec.Path = true, entry.Written.UTC(), ""
+	rec.Adopted, rec.Created, rec.Path = true, entry.Written.UTC(), runtimePath
 	rec.Shimmed, rec.Repeated = shimmed, shimmed
 	if rec.Link, err = netns.LinkIndex(rec.IfName); err != nil || rec.Link == 0 && a.found.kind == tombstone {
 		return false, err // With no link, only the tombstone shows that its DEL has just come.

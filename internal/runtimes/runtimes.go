@@ -5,6 +5,7 @@ package runtimes
 import (
 	"errors"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,6 +33,8 @@ type Runtime struct {
 	ConfDir string
 	// Network, if set, names the one that it takes.
 	Network string
+	// Path is the PATH that its plugins get, if it runs.
+	Path string
 }
 
 // A kind of runtime is found by its process, or else by its config's usual places.
@@ -58,10 +61,15 @@ func Find(root string) (found []Runtime, failures error) {
 	add := func(runtimes []Runtime, err error) {
 		found, failures = append(found, runtimes...), errors.Join(failures, err)
 	}
-	for _, args := range commandLines(root) {
+	for process, args := range commandLines(root) {
 		for _, k := range kinds {
 			if path := flagValue(args, "--config", "-c"); filepath.Base(strings.TrimSpace(args[0])) == k.process {
-				add(k.read(root, configOf(root, path, k.places), args))
+				runtimes, err := k.read(root, configOf(root, path, k.places), args)
+				environment, _ := os.ReadFile(process + "/environ")
+				for i := range runtimes {
+					runtimes[i].Path = flagValue(strings.Split(string(environment), "\x00"), "PATH")
+				}
+				add(runtimes, err)
 			}
 		}
 	}
@@ -98,14 +106,16 @@ func exists(path string) bool {
 }
 
 // commandLines leaves out processes that have other files than ours, such as a runtime in a container.
-func commandLines(root string) (lines [][]string) {
-	processes, _ := filepath.Glob(root + "/proc/[0-9]*")
-	for _, dir := range processes {
-		if line, _ := os.ReadFile(dir + "/cmdline"); len(line) > 0 && SameDir(dir+"/root", root+"/") {
-			lines = append(lines, strings.Split(string(line), "\x00"))
+func commandLines(root string) iter.Seq2[string, []string] {
+	return func(yield func(process string, args []string) bool) {
+		processes, _ := filepath.Glob(root + "/proc/[0-9]*")
+		for _, dir := range processes {
+			line, _ := os.ReadFile(dir + "/cmdline")
+			if len(line) > 0 && SameDir(dir+"/root", root+"/") && !yield(dir, strings.Split(string(line), "\x00")) {
+				return
+			}
 		}
 	}
-	return lines
 }
 
 func flagValues(args []string, names ...string) (values []string) {

@@ -34,6 +34,11 @@ events: true
 uninstallHook:
   enabled: true
   timeoutSeconds: 240
+  # Not the agent's, which would let the hook land on a node that is down.
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+    - {key: node.kubernetes.io/not-ready, operator: Exists}
+    - {key: node.kubernetes.io/network-unavailable, operator: Exists}
 
 # The reaper runs plugins in this container, and one that is killed halfway can
 # lose a device. So there is no memory limit; if you need one, give at least 128Mi.

@@ -41,7 +41,9 @@ spec:
       hostNetwork: true
       serviceAccountName: {{ $name }}-uninstall
       restartPolicy: OnFailure
-      {{- include "cni-ledger.placement" . | trim | nindent 6 }}
+      {{- include "cni-ledger.placement" (dict "Values" (omit .Values "tolerations")) | trim | nindent 6 }}
+      tolerations:
+        {{- toYaml .Values.uninstallHook.tolerations | nindent 8 }}
       containers:
         - name: uninstall
           {{- include "cni-ledger.image" . | nindent 10 }}

@@ -1,0 +1,120 @@
+package cluster
+
+import (
+	"flag"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"cni-ledger/conformance/node"
+)
+
+var benchReport = flag.Bool("bench-report", false, "run the benchmarks, which print figures and judge none")
+
+// bench is run with the real plugins in the spy's place.
+func bench(t *testing.T, body func(c *cluster)) {
+	if !*benchReport {
+		t.Skip("run by make bench-cluster")
+	}
+	run(t, func(c *cluster) {
+		c.Sh("cp --remove-destination %s/* %s", c.Plugins, binDir)
+		c.Write(podsFile, strings.Replace(podsNetwork, `,
+  {"type": "noop-a"}`, "", 1))
+		body(c)
+	})
+}
+
+// number returns what follows a label at the start of a line of a file.
+func (c *cluster) number(path, label string) float64 {
+	match := regexp.MustCompile(`(?m)^` + label + `\s*(\d+)`).FindStringSubmatch(c.Read(path))
+	c.NotNil(match, "%s in %s", label, path)
+	value, _ := strconv.ParseFloat(match[1], 64)
+	return value
+}
+
+// cgroupOf returns the memory cgroup of the process that has this name, and its PID.
+func (c *cluster) cgroupOf(name string) (dir, pid string) {
+	pid = c.Sh(`grep -lx '%.15s' /proc/[0-9]*/comm 2>/dev/null | head -1 | cut -d/ -f3`, name)
+	return "/sys/fs/cgroup/memory" + c.Sh("sed -n 's/.*:memory://p' /proc/%s/cgroup", pid), pid
+}
+
+func (c *cluster) startAtOnce(count int, networks string) {
+	manifests := ""
+	for i := range count {
+		manifests += podManifest(fmt.Sprint("pod", i), networks)
+	}
+	c.apply(manifests)
+	c.kubectl("wait", "--for=condition=Ready", "pod", "--all", "--timeout=15m")
+}
+
+func TestBenchAgent(t *testing.T) {
+	bench(t, func(c *cluster) {
+		c.install("auditInterval=20s", "resources.limits.memory=128Mi")
+		c.awaitNetwork("cni-ledger", true)
+		c.startAtOnce(110, "")
+		c.Len(node.Pins(), 110)
+		dir, pid := c.cgroupOf("cni-ledger-agent")
+		// Each failed ADD gives log lines, a lookup of the pod and an Event.
+		c.Write(work+"/failing.json", `{"cniVersion":"1.0.0","name":"failing","type":"cni-ledger","delegates":[{"type":"host-device","device":"none"}]}`)
+		pod := c.Pod("failing")
+		for stage := range 5 {
+			for i := range 400 {
+				pod.ID = fmt.Sprint("failing", stage, "-", i)
+				pod.Args = "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=" + pod.ID
+				cmd := node.Command("ADD", c.Read(work+"/failing.json"), pod)
+				cmd.Env = append(cmd.Env, "CNI_PATH="+binDir)
+				c.Fails(c.Exec(cmd))
+				c.Contains(get("http://"+nodeAddress+":9787/metrics"), `state="attached"} 110`)
+			}
+			var processes []string
+			c.Await("no audit runs", func() bool {
+				processes = strings.Fields(c.Read(dir + "/cgroup.procs"))
+				return len(processes) == 3
+			})
+			proportional := 0.0
+			for _, process := range processes {
+				proportional += c.number("/proc/"+process+"/smaps_rollup", "Pss:")
+			}
+			c.Report("110 pods, after %d scrapes and rollbacks: the agent's process %.1f MiB resident; all three %.1f MiB proportional; their cgroup %.1f MiB",
+				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.usage_in_bytes", "")/(1<<20))
+		}
+		c.Report("the cgroup's peak, with its audits: %.1f MiB", c.number(dir+"/memory.max_usage_in_bytes", "")/(1<<20))
+	})
+}
+
+// TestBenchMultus lifts the daemon's limit, and reads how much it would have needed.
+func TestBenchMultus(t *testing.T) {
+	multus := needBuild(t, "MULTUS_THICK_DIR")
+	for _, way := range []string{"plain", "wrapped", "shims"} {
+		t.Run(way, func(t *testing.T) {
+			bench(t, func(c *cluster) {
+				c.startMultus(multus, `memory: "50Mi"`, `memory: "500Mi"`)
+				switch way {
+				case "wrapped":
+					c.install("mode=binary")
+				case "shims":
+					c.install("mode=shims")
+					c.shimMultus()
+				}
+				for i, name := range []string{"left", "right"} {
+					plugin := fmt.Sprintf(`{"type":"macvlan","master":"lan","ipam":{"type":"host-local","subnet":"10.9%d.0.0/24"}}`, i)
+					if way == "wrapped" {
+						plugin = `{"type":"cni-ledger","delegates":[` + plugin + `]}`
+					}
+					c.apply(definition(name, plugin))
+				}
+				dir, _ := c.cgroupOf("multus-daemon")
+				line := fmt.Sprintf("Multus's cgroup is %.0f MiB at rest, and at its peak", c.number(dir+"/memory.usage_in_bytes", "")/(1<<20))
+				for _, count := range []int{15, 30} {
+					c.Write(dir+"/memory.max_usage_in_bytes", "0")
+					c.startAtOnce(count, "left,right")
+					c.kubectl("delete", "pod", "--all", "--timeout=15m")
+					line += fmt.Sprintf(" %.0f MiB with %d pods at once;", c.number(dir+"/memory.max_usage_in_bytes", "")/(1<<20), count)
+				}
+				c.Report("%s", strings.TrimSuffix(line, ";"))
+			})
+		})
+	}
+}
