@@ -2,8 +2,10 @@ package cli
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"syscall"
@@ -83,22 +85,38 @@ func (in *installer) adoptRunning() {
 }
 
 func (in *installer) placeBinary() error {
-	ours, err := os.ReadFile("/proc/self/exe")
+	const self = "/proc/self/exe"
+	ours, err := os.Open(self)
 	if err != nil {
 		return err
 	}
-	if theirs, _ := os.ReadFile(in.binary()); bytes.Equal(ours, theirs) && syscall.Access(in.binary(), 1) == nil {
+	defer ours.Close()
+	if sum := checksum(self); sum != nil && bytes.Equal(sum, checksum(in.binary())) && syscall.Access(in.binary(), 1) == nil {
 		say(in.stdout, "%s is up to date", in.binary())
 		return nil
 	}
 	if err := os.MkdirAll(in.binDir, 0o755); err != nil {
 		return err
 	}
-	if err := replaceFile(in.binary(), bytes.NewReader(ours), attributes{mode: 0o755}, nil); err != nil {
+	if err := replaceFile(in.binary(), ours, attributes{mode: 0o755}, nil); err != nil {
 		return err
 	}
 	say(in.stdout, "installed %s", in.binary())
 	return nil
+}
+
+// checksum returns nil for a file that cannot be read.
+func checksum(path string) []byte {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return nil
+	}
+	return hash.Sum(nil)
 }
 
 // restoreBinary leaves another version alone: someone may have upgraded.

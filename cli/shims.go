@@ -66,7 +66,7 @@ func (n *node) shimsAreWholePath() bool {
 			return false
 		}
 		entry, isMultus := file.multusEntry()
-		return isMultus && (netconf.TraitsOf(entry.Type).HasDaemon || n.checkBinDir() != nil)
+		return isMultus && (netconf.TraitsOf(entry.Type).Daemon != "" || n.checkBinDir() != nil)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -24,6 +25,7 @@ func (in *installer) watch(step func() (string, error), status io.Writer) error 
 		return fmt.Errorf("watch %s: %w", in.confDir, err)
 	}
 	defer watcher.Close()
+	debug.SetGCPercent(25) // It runs for good, on every node.
 	timer := time.NewTimer(0)
 	for last, due := "", true; ; {
 		select {

@@ -53,7 +53,9 @@ func subjects(n *Node, chain ...string) []subject {
 	n.Write(node.ConfDir+"/bare.conflist", conflist("1.1.0", "bare", ledger(keys{"type": "bare"}, chain...)))
 	n.Write(node.ConfDir+"/shims.conflist", conflist("1.1.0", "shims", chain...))
 	n.OK(n.CLI("install", "--shims", "--bin-dir", benchBin, "--conf-dir", node.ConfDir))
-	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}, {"shims", "cni-ledger, through shims"}}
+	n.Write(node.ConfDir+"/bare-shims.conflist", conflist("1.1.0", "bare-shims", chain...))
+	n.Sh("cd %s; mkdir bare.d; for name in bridge portmap noop; do ln -s ../bare bare.d/$name; done", benchBin)
+	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}, {"shims", "cni-ledger, through shims"}, {"bare-shims", "bare shims"}}
 	if os.Getenv("MULTUS_BIN") != "" {
 		all = append(all, subject{"multus", "Multus thin"})
 	}
@@ -62,8 +64,8 @@ func subjects(n *Node, chain ...string) []subject {
 
 func (s subject) command(n *Node, verb string, pod Pod, hostPort int) *exec.Cmd {
 	path := benchBin
-	if s.name == "shims" {
-		path = benchBin + "/ledger.d:" + benchBin
+	if dir := map[string]string{"shims": "/ledger.d:", "bare-shims": "/bare.d:"}[s.name]; dir != "" {
+		path = benchBin + dir + benchBin
 	}
 	return n.CNITool(verb, s.name, pod, "CNI_PATH="+path, "CNI_ARGS="+os.Getenv("CNI_ARGS"),
 		fmt.Sprintf(`CAP_ARGS={"portMappings":[{"hostPort":%d,"containerPort":80,"protocol":"tcp"}]}`, hostPort))

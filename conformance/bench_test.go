@@ -116,34 +116,35 @@ func benchScale(n *Node, claiming bool) {
 	}
 }
 
+// TestBenchReaper's sleeps are its measurement.
 func TestBenchReaper(t *testing.T) {
-	bench(t, func(n *Node) {
-		for i, resident := range pods(n, "resident", 110) {
-			resident, config := claimant(resident, i)
-			n.OK(n.Exec(direct("cni-ledger", "ADD", config, resident)))
-		}
-		// The sleeps are the measurement: the first lets the reaper see the last ADD.
-		reaper, window := node.Reapers()[0], time.Minute
-		time.Sleep(5 * time.Second)
-		before := cpuTime(n, reaper)
-		time.Sleep(window)
-		n.Report("idle reaper, 110 attachments: %.3f%% of a core, %.1f MiB",
-			100*float64(cpuTime(n, reaper)-before)/float64(window), float64(statusKiB(reaper, "VmHWM"))/1024)
-
-		for label, newPod := range map[string]func(string) Pod{"its path is removed": n.Pod, "its last process exits": n.PausedPod} {
-			var seconds []float64
-			for i := range 7 {
-				pod := newPod(fmt.Sprint("pod", i))
-				n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, bridge, portmap), pod)))
-				time.Sleep(time.Duration(i) * 700 * time.Millisecond) // At each phase of the reaper's timers.
-				seconds = append(seconds, milliseconds(func() {
-					pod.Remove()
-					n.Await("its address is free", func() bool { return len(node.Leases()) == 0 })
-				})/1000)
-			}
-			n.Report("from abandonment, as %s, to a free address: %.1f s, at most %.1f s", label, quantile(seconds, 0.5), quantile(seconds, 1))
-		}
-	})
+	for name, newPod := range map[string]func(*Node, string) Pod{"a mount": (*Node).Pod, "a process": (*Node).PausedPod} {
+		t.Run(name, func(t *testing.T) {
+			bench(t, func(n *Node) {
+				for i := range 110 {
+					resident, config := claimant(newPod(n, fmt.Sprint("resident", i)), i)
+					n.OK(n.Exec(direct("cni-ledger", "ADD", config, resident)))
+				}
+				reaper, window := node.Reapers()[0], time.Minute
+				time.Sleep(5 * time.Second)
+				before := cpuTime(n, reaper)
+				time.Sleep(window)
+				n.Report("the idle reaper, with 110 namespaces that are each held by %s: %.3f%% of a core, %.1f MiB",
+					name, 100*float64(cpuTime(n, reaper)-before)/float64(window), float64(statusKiB(reaper, "VmHWM"))/1024)
+				var seconds []float64
+				for i := range 7 {
+					pod := newPod(n, fmt.Sprint("pod", i))
+					n.OK(n.Exec(direct("cni-ledger", "ADD", entry(nil, bridge, portmap), pod)))
+					time.Sleep(time.Duration(i) * 1100 * time.Millisecond) // At each phase of the reaper's timers.
+					seconds = append(seconds, milliseconds(func() {
+						pod.Remove()
+						n.Await("its address is free", func() bool { return len(node.Leases()) == 0 })
+					})/1000)
+				}
+				n.Report("  from abandonment to a free address: %.1f s, at most %.1f s", quantile(seconds, 0.5), quantile(seconds, 1))
+			})
+		})
+	}
 }
 
 func TestBenchAudit(t *testing.T) {

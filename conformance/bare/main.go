@@ -1,11 +1,13 @@
 // Command bare is the least that a wrapper like the ledger can do: one process,
 // one lock, one durable write and one pin. It has no error handling, rollback or
-// recovery, and exists to show the benchmark's floor.
+// recovery, and exists to show the benchmark's floor. Under another name it is the
+// least shim, which does all that for the one plugin of that name.
 package main
 
 import (
 	"bytes"
 	"encoding/json"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,8 +33,14 @@ func main() {
 		CNIVersion, Name, RuntimeConfig, PrevResult json.RawMessage
 		Delegates                                   []map[string]json.RawMessage
 	}
-	check(json.NewDecoder(os.Stdin).Decode(&entry))
+	input := must(io.ReadAll(os.Stdin))
+	check(json.Unmarshal(input, &entry))
 	id := os.Getenv("CNI_CONTAINERID")
+	if name := filepath.Base(os.Args[0]); name != "bare" {
+		id, entry.Delegates = id+name, make([]map[string]json.RawMessage, 1)
+		check(json.Unmarshal(input, &entry.Delegates[0]))
+		check(os.Setenv("CNI_PATH", filepath.Dir(filepath.Dir(os.Args[0]))))
+	}
 	record, pin := filepath.Join(dataDir, id), filepath.Join(runDir, id)
 	check(os.MkdirAll(dataDir, 0o700))
 	check(os.MkdirAll(runDir, 0o700))

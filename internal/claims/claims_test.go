@@ -68,11 +68,11 @@ func TestIndexIsOnlyAHint(t *testing.T) {
 			_, _ = os.Truncate(store.RecordPath(rec.Name()), 0), os.WriteFile(store.PinPath(rec.Name()), nil, 0o600)
 		}
 	}
-	rivals, err := index.Rivals(Of(record("new", "", `{}`, ips(2))))
+	rivals, err := index.Rivals(Of(record("new", "", `{}`, ips(2))), InAllocation)
 	if len(rivals) != 3 || err != nil {
 		t.Errorf("got %v, %v", rivals, err)
 	}
-	if _, err := index.Rivals(Of(record("new", "", `{}`, ips(3)))); err == nil {
+	if _, err := index.Rivals(Of(record("new", "", `{}`, ips(3))), InAllocation); err == nil {
 		t.Error("an unreadable rival went unnoticed")
 	}
 }

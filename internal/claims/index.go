@@ -50,16 +50,30 @@ func Allocating(rec *state.Record) bool {
 	return rec.State == state.Adding && len(parseResult(rec.Result, rec.IfName).addresses) == 0
 }
 
-func exclusive(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo.Exclusive }
+// A Phase is a moment at which a record can clash with any other of its network.
+// An ADD looks for one of them, and the guard for the other.
+type Phase string
+
+// The phases.
+const (
+	InAllocation   Phase = "allocating"
+	InExclusiveDel Phase = "exclusive"
+)
+
+func (p Phase) holds(rec *state.Record) bool {
+	if p == InAllocation {
+		return Allocating(rec)
+	}
+	return rec.Call != nil && rec.CallInfo.Exclusive
+}
 
 // Entry returns the name of the entry that describes the record as it is now.
 func (x Index) Entry(rec *state.Record) string {
 	hashes := Of(rec).hashes()
-	if Allocating(rec) {
-		hashes = append(hashes, hash("allocating", rec.Network))
-	}
-	if exclusive(rec) {
-		hashes = append(hashes, hash("exclusive", rec.Network))
+	for _, phase := range []Phase{InAllocation, InExclusiveDel} {
+		if phase.holds(rec) {
+			hashes = append(hashes, hash(string(phase), rec.Network))
+		}
 	}
 	return x.prefix(rec.Name()) + strings.Join(hashes, "")
 }
@@ -120,10 +134,10 @@ func (x Index) list() map[state.Name][]string {
 }
 
 // Rivals returns the other records that share a claim with the set, and those of
-// its network that are allocating or in an exclusive DEL. The error names the
-// records that may be among them and may be live, but cannot be read.
-func (x Index) Rivals(s Set) (rivals []*state.Record, err error) {
-	wanted := append(s.hashes(), hash("allocating", s.Network), hash("exclusive", s.Network))
+// its network that are in the phase. The error names the records that may be
+// among them and may be live, but cannot be read.
+func (x Index) Rivals(s Set, phase Phase) (rivals []*state.Record, err error) {
+	wanted := append(s.hashes(), hash(string(phase), s.Network))
 	names, err := x.Store.Names()
 	entries, self := x.list(), s.Name()
 	for _, name := range names {
@@ -135,7 +149,7 @@ func (x Index) Rivals(s Set) (rivals []*state.Record, err error) {
 		if readErr != nil && x.Store.HasPin(name) && (indexed || name.InNetwork(s.Network)) {
 			err = errors.Join(err, readErr)
 		}
-		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && (Allocating(rec) || exclusive(rec))) {
+		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && phase.holds(rec)) {
 			rivals = append(rivals, rec)
 		}
 	}

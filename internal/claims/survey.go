@@ -105,7 +105,7 @@ func (s *surveyor) askCache() {
 }
 
 func (s *surveyor) askLedger(observer liveness.Observer) {
-	rivals, err := Index{observer.Store}.Rivals(s.claims)
+	rivals, err := Index{observer.Store}.Rivals(s.claims, InAllocation)
 	s.doubt(err)
 	for _, other := range rivals {
 		// A busy record that is not being added is judged by its pod, not by who works on it.

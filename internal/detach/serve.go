@@ -55,7 +55,7 @@ func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) erro
 }
 
 func newReaper(store state.Store, strayGrace time.Duration, messages io.Writer) (*reaper.Reaper, *ledger.Monitor) {
-	debug.SetGCPercent(50)
+	debug.SetGCPercent(25)
 	monitor := ledger.New(store, ledger.Reaper, messages).Monitor()
 	return reaper.New(monitor, reaper.Clock{Now: time.Now, After: time.After}, strayGrace, func(ledger.Outcome) { debug.FreeOSMemory() }), monitor
 }

@@ -16,11 +16,7 @@ import (
 // Release moves a process into the cgroups of PID 1, so that it does not end with our container or service.
 func Release(pid int) error {
 	return Do(func() error {
-		// From a container's cgroup namespace, no cgroup outside can be named.
-		if first, err := os.Open("/proc/1/ns/cgroup"); err == nil {
-			_ = unix.Setns(int(first.Fd()), unix.CLONE_NEWCGROUP)
-			_ = first.Close()
-		}
+		enterCgroupNamespace()
 		wanted, wantedErr := os.ReadFile("/proc/1/cgroup")
 		present, presentErr := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
 		mounts, mountsErr := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
@@ -39,4 +35,12 @@ func Release(pid int) error {
 		}
 		return failures
 	})
+}
+
+// enterCgroupNamespace is for within Do. From a container's, no cgroup outside can be named.
+func enterCgroupNamespace() {
+	if first, err := os.Open("/proc/1/ns/cgroup"); err == nil {
+		_ = unix.Setns(int(first.Fd()), unix.CLONE_NEWCGROUP)
+		_ = first.Close()
+	}
 }

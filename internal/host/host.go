@@ -93,5 +93,8 @@ func Become() error {
 	}
 	defer self.dir.Close()
 	// A process cannot change its mount namespace, but a thread can, and exec keeps only that one.
-	return Do(func() error { return unix.Exec(self.Path(), os.Args, Environ()) })
+	return Do(func() error {
+		enterCgroupNamespace()
+		return unix.Exec(self.Path(), os.Args, Environ())
+	})
 }

@@ -6,8 +6,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"cni-ledger/internal/liveness"
 	"cni-ledger/lock"
 	"cni-ledger/state"
@@ -22,8 +20,7 @@ type Monitor struct {
 	records  map[state.Name]cachedRecord
 	// abandonedSince needs no lock, unlike the record's, so a DEL that hangs cannot put off the grace.
 	abandonedSince map[state.Name]time.Time
-	// mountTable is a descriptor to poll, or -1.
-	mountTable int
+	watch          *watch
 }
 
 // A cachedRecord saves reading a file that has not changed.
@@ -35,15 +32,12 @@ type cachedRecord struct {
 
 // Monitor returns a monitor of the ledger, for the life of the process.
 func (l *Ledger) Monitor() *Monitor {
-	table, _ := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	return &Monitor{ledger: l, observer: l.observer(), mountTable: table}
+	return &Monitor{ledger: l, observer: l.observer(), watch: newWatch(l.store)}
 }
 
-// MountsChanged reports whether anything has been mounted or unmounted since it was last asked.
-func (m *Monitor) MountsChanged() bool {
-	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(m.mountTable), Events: unix.POLLPRI}}, 0)
-	return ready != 0 || err != nil || m.mountTable < 0
-}
+// Changes gets a value soon after anything has been mounted or unmounted, an
+// operation has run, or a process that kept a namespace has exited.
+func (m *Monitor) Changes() <-chan struct{} { return m.watch.changes }
 
 // Plan says what to do about each attachment that is this process's to watch.
 func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
@@ -61,6 +55,7 @@ func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 			plans = append(plans, plan)
 		}
 	}
+	m.watch.follow(plans, m.observer.Census)
 	return plans, err
 }
 

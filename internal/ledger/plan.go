@@ -52,7 +52,7 @@ type Outcome struct {
 	Err   error
 	// Abandoned is set if only pins hold the namespace, whatever the record's state.
 	Abandoned bool
-	// Unwatched is set if the namespace could be abandoned with no change to the mount table.
+	// Unwatched is set if the namespace could be abandoned with nothing to show for it.
 	Unwatched bool
 
 	// since is when the namespace was first found abandoned.

@@ -47,7 +47,7 @@ func (s *settlement) spend(ctx context.Context, work func(context.Context)) {
 
 func (s *settlement) rivals(ours claims.Set) []*state.Record {
 	// Doubt cannot refuse an ADD. The guard of the unreadable record's DEL sees our claims.
-	rivals, _ := s.ledger.index().Rivals(ours)
+	rivals, _ := s.ledger.index().Rivals(ours, claims.InExclusiveDel)
 	slices.SortFunc(rivals, newestFirst)
 	return rivals
 }

@@ -21,8 +21,8 @@ type Traits struct {
 	// RunsNetworks: it calls other networks, which may be behind a ledger too,
 	// with our container ID and ifname.
 	RunsNetworks bool
-	// HasDaemon: it has a daemon run those, with binDir as the whole plugin path.
-	HasDaemon bool
+	// Daemon names the process that runs those for it, in its own cgroup and with binDir as the whole plugin path.
+	Daemon string
 	// DeviceKeys name the host device that it takes, besides deviceID and pciBusID.
 	DeviceKeys []string
 	// NoShim: it is an IPAM plugin, or has nothing to leak.
@@ -99,7 +99,7 @@ var plugins = map[string]Traits{
 	"ovn-k8s-cni-overlay": {WantsRuntimePath: true, Reader: ovn},
 	"kube-ovn":            {Reader: ovn},
 	// multus-cni, pkg/multus: delegateAdd and delegateDel.
-	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true, HasDaemon: true},
+	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true, Daemon: "multus-daemon"},
 }
 
 // TraitsOf returns the traits of a plugin type.

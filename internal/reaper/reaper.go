@@ -8,16 +8,18 @@ import (
 	"time"
 
 	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
 
 const (
-	// The reaper notices an abandoned namespace within a second: it polls the mount
-	// table, and looks often while a namespace is held by something else.
-	pollInterval  = 500 * time.Millisecond
+	// The reaper notices an abandoned namespace within a second: it waits for
+	// changes, and looks often while a namespace is held by something that cannot be watched.
 	closeInterval = 750 * time.Millisecond
-	// lookInterval is for the rest, such as a DEL that has just failed.
+	// lookInterval is for the rest, such as a DEL that was killed.
 	lookInterval = 4 * time.Second
+	// restInterval takes its place once every pod is alive, and nothing has changed since the last look.
+	restInterval = 20 * time.Second
 	tidyInterval = 20 * time.Second
 	// shortestSleep lets one look serve many teardowns that end close together.
 	shortestSleep = 100 * time.Millisecond
@@ -25,7 +27,7 @@ const (
 
 // A Ledger is what a reaper works on; see ledger.Monitor.
 type Ledger interface {
-	MountsChanged() bool
+	Changes() <-chan struct{}
 	Plan(now time.Time) ([]ledger.Outcome, error)
 	Silence(plan ledger.Outcome)
 	Reap(plan ledger.Outcome) ledger.Outcome
@@ -74,8 +76,8 @@ func New(l Ledger, clock Clock, strayGrace time.Duration, report func(ledger.Out
 func (r *Reaper) Run(ctx context.Context) {
 	defer r.ledger.Tidy()
 	var tidied time.Time
-	for first := true; ctx.Err() == nil; first = false {
-		next, idle := r.look()
+	for first, changed := true, true; ctx.Err() == nil; first = false {
+		next, idle := r.look(changed)
 		if now := r.clock.Now(); now.Sub(tidied) >= tidyInterval {
 			r.ledger.Tidy()
 			tidied = now
@@ -84,7 +86,7 @@ func (r *Reaper) Run(ctx context.Context) {
 		if idle && !first && !r.Stays {
 			return
 		}
-		r.sleepUntil(ctx, next)
+		changed = r.sleepUntil(ctx, next)
 	}
 }
 
@@ -95,20 +97,17 @@ func (r *Reaper) Wait() {
 	}
 }
 
-func (r *Reaper) sleepUntil(ctx context.Context, next time.Time) {
+// sleepUntil reports whether it was cut short.
+func (r *Reaper) sleepUntil(ctx context.Context, next time.Time) bool {
 	alarm := r.clock.After(max(next.Sub(r.clock.Now()), shortestSleep))
-	poll := r.clock.After(pollInterval)
 	for shortened := false; ; {
 		select {
 		case <-ctx.Done():
-			return
+			return true
 		case <-alarm:
-			return
-		case <-poll:
-			if r.ledger.MountsChanged() {
-				return
-			}
-			poll = r.clock.After(pollInterval)
+			return shortened
+		case <-r.ledger.Changes():
+			return true
 		case outcome := <-r.finished:
 			if r.finish(outcome); !shortened {
 				shortened, alarm = true, r.clock.After(shortestSleep)
@@ -124,10 +123,13 @@ func (r *Reaper) finish(outcome ledger.Outcome) {
 }
 
 // look starts the work that is due, and returns when to look next.
-func (r *Reaper) look() (next time.Time, idle bool) {
+func (r *Reaper) look(changed bool) (next time.Time, idle bool) {
 	now := r.clock.Now()
 	plans, err := r.ledger.Plan(now)
-	next = now.Add(lookInterval)
+	next = now.Add(restInterval)
+	if changed || err != nil || len(r.running) > 0 || slices.ContainsFunc(plans, func(plan ledger.Outcome) bool { return plan.Verdict.Fate != liveness.Alive }) {
+		next = now.Add(lookInterval)
+	}
 	wakeAt := func(moment time.Time) {
 		if moment.After(now) && moment.Before(next) {
 			next = moment

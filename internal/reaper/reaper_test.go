@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
 
@@ -25,13 +26,14 @@ type rig struct {
 	records map[state.Name]*state.Record
 	strays  map[state.Name]bool
 	// live records are kept; abandoned ones are in their grace, or past it, from then on.
-	live          map[state.Name]bool
-	abandoned     map[state.Name]time.Time
-	mountsChanged bool
-	silenced      map[string][]time.Duration
+	live      map[state.Name]bool
+	abandoned map[state.Name]time.Time
+	changes   chan struct{}
+	silenced  map[string][]time.Duration
 	// del plays the delegates.
 	del      func(*state.Record) error
 	attempts map[string][]time.Duration
+	looks    []time.Duration
 	reported []ledger.Outcome
 	done     chan struct{}
 }
@@ -41,6 +43,7 @@ func now() time.Time { return time.Now().AddDate(40, 0, 0) }
 func (r *rig) Plan(now time.Time) (plans []ledger.Outcome, err error) {
 	r.Lock()
 	defer r.Unlock()
+	r.looks = append(r.looks, now.Sub(r.began))
 	for _, name := range slices.Sorted(maps.Keys(r.records)) {
 		plan := ledger.Outcome{Name: name, Record: new(*r.records[name]), Action: ledger.TearDown}
 		if since, abandoned := r.abandoned[name]; abandoned {
@@ -49,6 +52,9 @@ func (r *rig) Plan(now time.Time) (plans []ledger.Outcome, err error) {
 		}
 		if r.live[name] && (!plan.Abandoned || now.Before(plan.Until)) {
 			plan.Action, plan.Unwatched = ledger.Keep, strings.HasPrefix(plan.Record.Netns.Path, "/proc/")
+			if !plan.Abandoned {
+				plan.Verdict.Fate = liveness.Alive
+			}
 		}
 		plans = append(plans, plan)
 	}
@@ -81,11 +87,11 @@ func (r *rig) Reap(plan ledger.Outcome) ledger.Outcome {
 
 func (r *rig) Tidy() {}
 
-func (r *rig) MountsChanged() (changed bool) {
-	r.Lock()
-	defer r.Unlock()
-	changed, r.mountsChanged = r.mountsChanged, false
-	return changed
+func (r *rig) Changes() <-chan struct{} { return r.changes }
+
+// changeAt tells of a change at the next half second, as the monitor does at the latest.
+func (r *rig) changeAt(moment time.Duration) {
+	time.AfterFunc(moment.Truncate(500*time.Millisecond)+500*time.Millisecond, func() { r.changes <- struct{}{} })
 }
 
 func (r *rig) Silence(plan ledger.Outcome) {
@@ -96,8 +102,11 @@ func (r *rig) abandonAt(id string, moment time.Duration) {
 	time.AfterFunc(moment, func() {
 		r.Lock()
 		defer r.Unlock()
-		r.abandoned[state.Name(id)], r.mountsChanged = time.Time{}, r.records[state.Name(id)].Netns.Path == ""
+		r.abandoned[state.Name(id)] = time.Time{}
 	})
+	if r.records[state.Name(id)].Netns.Path == "" {
+		r.changeAt(moment)
+	}
 }
 
 func (r *rig) add(id string, maxHold time.Duration) *state.Record {
@@ -123,7 +132,7 @@ func withRig(t *testing.T, del func(*rig, *state.Record) error, body func(*testi
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{
 			began: now(), records: map[state.Name]*state.Record{}, strays: map[state.Name]bool{},
-			attempts: map[string][]time.Duration{}, done: make(chan struct{}),
+			attempts: map[string][]time.Duration{}, done: make(chan struct{}), changes: make(chan struct{}, 1),
 			live: map[state.Name]bool{}, abandoned: map[state.Name]time.Time{}, silenced: map[string][]time.Duration{},
 		}
 		r.del = func(rec *state.Record) error { return del(r, rec) }
@@ -211,7 +220,7 @@ func hangsOnPods(r *rig, rec *state.Record) error {
 
 func TestAbandonmentIsNoticedWithinASecond(t *testing.T) {
 	for _, path := range []string{"", "/proc/7/ns/net"} {
-		for moment := time.Second + time.Millisecond; moment < 6*time.Second; moment += 333 * time.Millisecond {
+		for moment := time.Second + time.Millisecond; moment < 26*time.Second; moment += 333 * time.Millisecond {
 			withRig(t, hangsOnPods, func(t *testing.T, r *rig) {
 				// Every slot is taken, which must not put off the silence.
 				for i := range 4 {
@@ -233,7 +242,7 @@ func TestAbandonmentCutsTheBackOffShortOnce(t *testing.T) {
 		r.add("web", time.Hour)
 		r.abandonAt("web", 15*time.Second+time.Millisecond)
 		r.run(time.Minute)
-		r.expect(t, "web", "[0s 2s 6s 14s 17.1s 49.1s]")
+		r.expect(t, "web", "[0s 2s 6s 14s 17.5s 49.5s]")
 	})
 }
 
@@ -263,5 +272,17 @@ func TestEndOfTheHoldNeedsNoSlot(t *testing.T) {
 		r.add("web", 30*time.Second).BeginRemoval("test", now(), false)
 		r.run(time.Minute)
 		r.expect(t, "web", "[30s]")
+	})
+}
+
+func TestRestsWhileNothingChanges(t *testing.T) {
+	withRig(t, succeeds, func(t *testing.T, r *rig) {
+		r.add("web", time.Hour)
+		r.live["web"] = true
+		r.changeAt(30*time.Second - time.Millisecond)
+		r.run(time.Minute)
+		if got := fmt.Sprint(r.looks); got != "[0s 4s 24s 30s 34s 54s]" {
+			t.Errorf("looked at %s", got)
+		}
 	})
 }
