@@ -41,7 +41,7 @@ MODULES := . agent conformance packaging/image
 CONFORMANCE := go test -C conformance -count=1
 FUZZ_TIME := -fuzztime 1m -fuzzminimizetime 2s
 
-.PHONY: build agent install demo test unit conformance harness matrix cluster examples soak vm bench fuzz lint dist clean
+.PHONY: build agent install demo test unit conformance harness matrix cluster examples soak vm bench bench-cluster fuzz lint dist clean
 
 build:
 	go build -ldflags '$(LEDGER_LDFLAGS)' -o bin/cni-ledger .
@@ -79,6 +79,10 @@ matrix: harness $(CONTAINERD)
 cluster: harness $(CONTAINERD) $(PROMETHEUS) $(K8S_DIR)/helm dist
 	@scripts/need runc busybox-static
 	go test -C conformance/cluster -count=1 -timeout 20m -parallel 2 $(ARGS)
+
+bench-cluster: harness $(CONTAINERD) $(PROMETHEUS) $(K8S_DIR)/helm dist
+	@scripts/need runc busybox-static
+	go test -C conformance/cluster -count=1 -timeout 1h -run '^TestBench' -parallel 2 -bench-report $(ARGS)
 
 # These two files are made from the chart.
 examples: $(K8S_DIR)/helm

@@ -98,7 +98,7 @@ func benchScale(n *Node, claiming bool) {
 		return quantile(times, 0.5)
 	}
 	// The residents have no-op delegates: a bridge takes only 1,023 ports.
-	var figures [][4]float64
+	var figures [][5]float64
 	for stage, more := range []int{110, 990} {
 		for i, resident := range pods(n, fmt.Sprint("resident", stage, "-"), more) {
 			config := entry(nil, noop, noop)
@@ -108,11 +108,26 @@ func benchScale(n *Node, claiming bool) {
 			n.OK(n.Exec(direct("cni-ledger", "ADD", config, resident)))
 		}
 		times := interleave(n, all, pod, *benchRounds/2)
-		figures = append(figures, [4]float64{quantile(times[1].once, 0.5), quantile(times[0].once, 0.5), command("list"), command("gc")})
+		// With no plugin's time to hide behind. A bare wrapper in turn with it takes out the machine's drift.
+		var ratios []float64
+		for range *benchRounds {
+			lifecycle := func(plugin string) float64 {
+				visitor, config := claimant(pod, 2000)
+				if !claiming {
+					visitor, config = pod, entry(nil, noop, noop)
+				}
+				return milliseconds(func() {
+					n.OK(n.Exec(direct(plugin, "ADD", config, visitor)))
+					n.OK(n.Exec(direct(plugin, "DEL", config, visitor)))
+				})
+			}
+			ratios = append(ratios, lifecycle("cni-ledger")/lifecycle("bare"))
+		}
+		figures = append(figures, [5]float64{quantile(times[1].once, 0.5), quantile(times[0].once, 0.5), quantile(ratios, 0.5), command("list"), command("gc")})
 	}
 	n.Report("1,100 attachments against 110, each with a device, a pod name and an address: %t", claiming)
-	for i, label := range []string{"ADD + DEL", "the plain chain's ADD + DEL beside them", "list", "a reaper pass (gc)"} {
-		n.Report("  %s: %.2f (%.1f ms, %.1f ms)", label, figures[1][i]/figures[0][i], figures[1][i], figures[0][i])
+	for i, label := range []string{"ADD + DEL", "the plain chain's ADD + DEL beside them", "ADD + DEL of no-op delegates, in bare wrappers", "list", "a reaper pass (gc)"} {
+		n.Report("  %s: %.2f (%.2f against %.2f)", label, figures[1][i]/figures[0][i], figures[1][i], figures[0][i])
 	}
 }
 

@@ -77,8 +77,10 @@ func TestBenchAgent(t *testing.T) {
 			for _, process := range processes {
 				proportional += c.number("/proc/"+process+"/smaps_rollup", "Pss:")
 			}
-			c.Report("110 pods, after %d scrapes and rollbacks: the agent's process %.1f MiB resident; all three %.1f MiB proportional; their cgroup %.1f MiB",
-				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.usage_in_bytes", "")/(1<<20))
+			// The rest is the installed binary, which is cache on a disk, but not on this node's tmpfs.
+			held := c.number(dir+"/memory.stat", "rss") + c.number(dir+"/memory.kmem.usage_in_bytes", "")
+			c.Report("110 pods, after %d scrapes and rollbacks: the agent's process %.1f MiB resident; all three %.1f MiB proportional; their cgroup %.1f MiB, or %.1f without files",
+				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.usage_in_bytes", "")/(1<<20), held/(1<<20))
 		}
 		c.Report("the cgroup's peak, with its audits: %.1f MiB", c.number(dir+"/memory.max_usage_in_bytes", "")/(1<<20))
 	})

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -75,4 +76,32 @@ func TestIndexIsOnlyAHint(t *testing.T) {
 	if _, err := index.Rivals(Of(record("new", "", `{}`, ips(3))), InAllocation); err == nil {
 		t.Error("an unreadable rival went unnoticed")
 	}
+}
+
+func TestIndexThatIsWhole(t *testing.T) {
+	store := state.Store{DataDir: t.TempDir() + "/data", RunDir: t.TempDir() + "/run"}
+	if err := errors.Join(store.PrepareDataDir(), store.PrepareRunDir()); err != nil {
+		t.Fatal(err)
+	}
+	index, result := Index{store}, func(n int) string { return fmt.Sprintf(`{"ips":[{"address":"10.0.0.%d/24"}]}`, n%100) }
+	for n := range 300 {
+		rec := record(fmt.Sprint(n), "", `{}`, result(n))
+		file, err := store.Create(rec, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		file.Close()
+		index.Publish("", index.Entry(rec))
+	}
+	expectThree := func() {
+		t.Helper()
+		if rivals, err := index.Rivals(Of(record("new", "", `{}`, result(7))), InAllocation); len(rivals) != 3 || err != nil {
+			t.Errorf("got %v, %v", rivals, err)
+		}
+	}
+	expectThree()
+	// As many entries as records, but not the same.
+	index.Withdraw(record("107", "", `{}`, "").Name(), "")
+	index.Publish("", index.Entry(record("orphan", "", `{}`, result(8))))
+	expectThree()
 }

@@ -1,16 +1,20 @@
 package claims
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"hash/maphash"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
+	"cni-ledger/internal/dirscan"
 	"cni-ledger/state"
 )
 
@@ -138,13 +142,10 @@ func (x Index) list() map[state.Name][]string {
 // among them and may be live, but cannot be read.
 func (x Index) Rivals(s Set, phase Phase) (rivals []*state.Record, err error) {
 	wanted := append(s.hashes(), hash(string(phase), s.Network))
-	names, err := x.Store.Names()
-	entries, self := x.list(), s.Name()
-	for _, name := range names {
-		hashes, indexed := entries[name]
-		if name == self || indexed && !containsAny(strings.Join(hashes, ""), wanted) {
-			continue
-		}
+	candidates, err := x.candidates(wanted)
+	delete(candidates, s.Name())
+	for _, name := range slices.Sorted(maps.Keys(candidates)) {
+		indexed := candidates[name]
 		rec, readErr := x.Store.Read(name)
 		if readErr != nil && x.Store.HasPin(name) && (indexed || name.InNetwork(s.Network)) {
 			err = errors.Join(err, readErr)
@@ -156,9 +157,37 @@ func (x Index) Rivals(s Set, phase Phase) (rivals []*state.Record, err error) {
 	return rivals, err
 }
 
-func containsAny(hashes string, wanted []string) bool {
+// candidates returns the records whose entry has one of the hashes, as true, and those with no entry, as false.
+func (x Index) candidates(wanted []string) (map[state.Name]bool, error) {
+	candidates, tag := map[state.Name]bool{}, []byte(strings.TrimSuffix(x.prefix(""), "."))
+	// The sum is 0 if both directories have the same names, as they do between operations.
+	seed, sum := maphash.MakeSeed(), uint64(0)
+	err := dirscan.Each(filepath.Dir(x.Store.RecordPath("any")), func(name []byte) { sum += maphash.Bytes(seed, name) })
+	listErr := dirscan.Each(x.dir(), func(file []byte) {
+		if rest, ours := bytes.CutPrefix(file, tag); ours {
+			name, hashes, _ := bytes.Cut(rest, []byte("."))
+			if sum -= maphash.Bytes(seed, name); containsAny(hashes, wanted) {
+				candidates[state.Name(name)] = true
+			}
+		}
+	})
+	if sum == 0 && err == nil && listErr == nil {
+		return candidates, nil
+	}
+	clear(candidates)
+	names, err := x.Store.Names()
+	entries := x.list()
+	for _, name := range names {
+		if hashes, indexed := entries[name]; !indexed || containsAny([]byte(strings.Join(hashes, "")), wanted) {
+			candidates[name] = indexed
+		}
+	}
+	return candidates, err
+}
+
+func containsAny(hashes []byte, wanted []string) bool {
 	for ; len(hashes) >= hashDigits; hashes = hashes[hashDigits:] {
-		if slices.Contains(wanted, hashes[:hashDigits]) {
+		if slices.Contains(wanted, string(hashes[:hashDigits])) {
 			return true
 		}
 	}
