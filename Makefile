@@ -49,7 +49,9 @@ build:
 agent:
 	go build -C agent -ldflags '$(AGENT_LDFLAGS)' -o ../bin/cni-ledger-agent .
 
-install: build
+# Under sudo there may be no Go, so what has been built is installed as it is.
+install:
+	@if command -v go >/dev/null; then $(MAKE) --no-print-directory build; fi
 	install -D -m 0755 bin/cni-ledger '$(DESTDIR)$(PREFIX)/bin/cni-ledger'
 
 demo: build $(PLUGINS) $(CNITOOL)

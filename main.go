@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"cni-ledger/cli"
+	_ "cni-ledger/internal/frugal" // For its effect on memory.
 	"cni-ledger/plugin"
 )
 

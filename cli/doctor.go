@@ -44,6 +44,9 @@ func defineDoctor(flags *pflag.FlagSet) func(*session) error {
 		d.checkKernel()
 		d.checkConfigs(n, s.pluginPath(n))
 		d.checkProtection(n)
+		if finding := n.crampedDaemon(); finding != "" {
+			d.note(finding, raiseDaemonMemory)
+		}
 		for _, d.store = range d.stores {
 			d.checkDirectory("dataDir", d.store.DataDir)
 			d.checkDirectory("runDir", d.store.RunDir)

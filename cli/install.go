@@ -48,6 +48,9 @@ func defineInstall(flags *pflag.FlagSet) func(*session) error {
 		if n.chosen != "" {
 			say(s.stdout, "%s", n.chosen)
 		}
+		if finding := n.crampedDaemon(); finding != "" {
+			say(s.stderr, "%s: warning: %s; %s", netconf.Type, finding, raiseDaemonMemory)
+		}
 		in := &installer{session: s, node: n, force: *force}
 		step := in.wrapNetwork
 		if *shims {

@@ -51,7 +51,8 @@ func (c *cluster) startAtOnce(count int, networks string) {
 
 func TestBenchAgent(t *testing.T) {
 	bench(t, func(c *cluster) {
-		c.install("auditInterval=20s", "resources.limits.memory=128Mi")
+		// Under a limit, the kernel gives back what it only caches.
+		c.install("auditInterval=20s", "resources.limits.memory=32Mi")
 		c.awaitNetwork("cni-ledger", true)
 		c.startAtOnce(110, "")
 		c.Len(node.Pins(), 110)
@@ -77,12 +78,10 @@ func TestBenchAgent(t *testing.T) {
 			for _, process := range processes {
 				proportional += c.number("/proc/"+process+"/smaps_rollup", "Pss:")
 			}
-			// The rest is the installed binary, which is cache on a disk, but not on this node's tmpfs.
-			held := c.number(dir+"/memory.stat", "rss") + c.number(dir+"/memory.kmem.usage_in_bytes", "")
-			c.Report("110 pods, after %d scrapes and rollbacks: the agent's process %.1f MiB resident; all three %.1f MiB proportional; their cgroup %.1f MiB, or %.1f without files",
-				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.usage_in_bytes", "")/(1<<20), held/(1<<20))
+			c.Report("110 pods, after %d scrapes and rollbacks: the agent's process %.1f MiB resident; all three %.1f MiB proportional, %.1f MiB anonymous",
+				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.stat", "rss")/(1<<20))
 		}
-		c.Report("the cgroup's peak, with its audits: %.1f MiB", c.number(dir+"/memory.max_usage_in_bytes", "")/(1<<20))
+		c.Report("processes killed under a limit of 32 MiB: %.0f", c.number(dir+"/memory.oom_control", "oom_kill"))
 	})
 }
 

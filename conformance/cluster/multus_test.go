@@ -104,7 +104,7 @@ func TestMultusThick(t *testing.T) {
 		c.awaitProtected("new", "new", "old", "old")
 		c.Equal(podsNetwork, c.Read(podsFile))
 		c.Equal(stored, c.kubectl("get", "net-attach-def", "storage", "-o", "yaml"))
-		c.OK(c.ledger("doctor"))
+		c.Contains(c.OK(c.ledger("doctor")).Stdout, "memory limit of 50 MiB")
 		c.Len(node.Reapers(), 1, "a call has started a reaper in Multus's container")
 
 		loseOneDel("failing")
@@ -135,9 +135,10 @@ func TestStatefulSetOnWhereabouts(t *testing.T) {
 		c.Sh("cp %s/whereabouts %s; ip link add store0 type bridge; ip address add 10.90.0.1/24 dev store0; ip link set store0 up", whereabouts, binDir)
 		c.Write("/etc/cni/net.d/whereabouts.d/whereabouts.conf", `{"datastore": "kubernetes", "kubernetes": {"kubeconfig": "`+kubeconfig+`"}}`)
 		c.kubectl("apply", "-f", whereabouts)
-		c.startMultus(multus)
+		c.startMultus(multus, `memory: "50Mi"`, `memory: "128Mi"`)
 		c.install("mode=shims")
 		c.shimMultus()
+		c.NotContains(c.OK(c.ledger("doctor")).Stdout, "memory limit")
 		c.apply(definition("storage", `{"type":"bridge","bridge":"store0","ipam":{"type":"whereabouts","range":"10.90.0.0/24","range_start":"10.90.0.10"}}`))
 		c.apply("apiVersion: apps/v1\nkind: StatefulSet\nmetadata: {name: db}\nspec: {selector: {matchLabels: {app: db}}, template: {" +
 			"metadata: {labels: {app: db}, annotations: {k8s.v1.cni.cncf.io/networks: storage}}, spec: " + podSpec + "}}")
