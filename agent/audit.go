@@ -57,6 +57,7 @@ func (a *agent) audit(ctx context.Context) (tallies []metrics.Tally, err error) 
 	var stdout, stderr bytes.Buffer
 	cmd := a.nodeCommand(ctx, "audit", "--counts")
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
+	cmd.Env = append(cmd.Env, "GOGC=25", "GOMAXPROCS=1")
 	// Finding leaks is exit status 1 too, so the output tells.
 	if runErr := host.Do(cmd.Run); json.Unmarshal(stdout.Bytes(), &tallies) != nil {
 		return nil, fmt.Errorf("%w: %s", errors.Join(runErr, ctx.Err()), strings.TrimSpace(stderr.String()))

@@ -51,7 +51,8 @@ func (c *cluster) startAtOnce(count int, networks string) {
 
 func TestBenchAgent(t *testing.T) {
 	bench(t, func(c *cluster) {
-		// Under a limit, the kernel gives back what it only caches.
+		// Under a limit, the kernel gives back what it only caches. On this node's tmpfs, that would not be so for the binary.
+		c.Sh("cp %s %s", node.Built("cni-ledger"), binDir)
 		c.install("auditInterval=20s", "resources.limits.memory=32Mi")
 		c.awaitNetwork("cni-ledger", true)
 		c.startAtOnce(110, "")
@@ -82,6 +83,7 @@ func TestBenchAgent(t *testing.T) {
 				400*(stage+1), c.number("/proc/"+pid+"/status", "VmRSS:")/1024, proportional/1024, c.number(dir+"/memory.stat", "rss")/(1<<20))
 		}
 		c.Report("processes killed under a limit of 32 MiB: %.0f", c.number(dir+"/memory.oom_control", "oom_kill"))
+		c.NotContains(c.kubectl("-n", "kube-system", "logs", "ds/cni-ledger"), "the audit failed")
 	})
 }
 
