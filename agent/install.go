@@ -21,7 +21,10 @@ func (a *agent) keepInstall(ctx context.Context) {
 		a.keepUninstalled(ctx)
 	default:
 		// Adoption would start a reaper of its own if it came first.
-		for tries := 0; tries < 100 && !a.reaperRuns() && sleep(ctx, 20*time.Millisecond); tries++ {
+		for range 100 {
+			if a.reaperRuns() || !sleep(ctx, 20*time.Millisecond) {
+				break
+			}
 		}
 		restart(ctx, "install --watch", func() error { return a.watchInstall(ctx) })
 	}

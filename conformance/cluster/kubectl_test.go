@@ -54,9 +54,9 @@ func (c *cluster) apply(manifest string) {
 	c.OK(c.Exec(cmd))
 }
 
-func (c *cluster) helm(args ...string) string {
+func (c *cluster) helm(args ...string) {
 	c.T.Helper()
-	return c.OK(c.Exec(exec.Command(c.k8s("helm"), append(args, "--namespace", "kube-system")...))).Stdout
+	c.OK(c.Exec(exec.Command(c.k8s("helm"), append(args, "--namespace", "kube-system")...)))
 }
 
 // install installs or upgrades the chart, and waits for the agent.

@@ -33,13 +33,8 @@ func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) erro
 		if held == nil {
 			return err
 		}
-		ctx, stop := context.WithCancel(context.Background())
-		go func(broken os.FileInfo) {
-			awaitChange(ctx, held, broken)
-			stop()
-		}(broken)
-		r.Run(ctx)
-		stop()
+		known := broken
+		runWhile(context.Background(), r, func() bool { return held.Valid() && replacement(known) == nil })
 		held.Release()
 		if successor := replacement(broken); successor != nil {
 			if handOver(store, strayGrace) {
@@ -76,10 +71,18 @@ func lockReaper(store state.Store) (*lock.Lock, error) {
 	}
 }
 
-// awaitChange returns when the lock's file is deleted, the binary is replaced or ctx ends.
-func awaitChange(ctx context.Context, held *lock.Lock, broken os.FileInfo) {
-	for sleep(ctx, checkInterval) && held.Valid() && replacement(broken) == nil {
-	}
+// runWhile runs the reaper until ctx ends, or a check of holds fails.
+func runWhile(ctx context.Context, r *reaper.Reaper, holds func() bool) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for sleep(ctx, checkInterval) {
+			if !holds() {
+				stop()
+			}
+		}
+	}()
+	r.Run(ctx)
 }
 
 // replacement returns the file that has taken our binary's path, unless it is

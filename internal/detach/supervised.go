@@ -39,13 +39,7 @@ func ServeSupervised(store state.Store, strayGrace time.Duration) error {
 		} else if err != nil {
 			return err
 		}
-		term, end := context.WithCancel(ctx)
-		go func() {
-			for sleep(term, checkInterval) && supervisor.Valid() && held.Valid() {
-			}
-			end()
-		}()
-		r.Run(term)
+		runWhile(ctx, r, func() bool { return supervisor.Valid() && held.Valid() })
 		supervisor.Release()
 		held.Release()
 	}

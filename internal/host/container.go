@@ -39,7 +39,8 @@ func Hides(dir string) error {
 		return nil
 	}
 	// It is truly missing if the directory that lacks it is the node's own.
-	for ; !exists(dir); dir = filepath.Dir(dir) {
+	for !exists(dir) {
+		dir = filepath.Dir(dir)
 	}
 	if !same(dir, "/proc/1/root"+dir) {
 		return errors.New("this process has other files than PID 1")

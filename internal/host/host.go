@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// EnterVariable, if set, makes a command enter the host before it starts.
+// EnterVariable makes a command enter the host before it starts, if it is set.
 const EnterVariable = "CNI_LEDGER_ON_HOST"
 
 // Do calls do in PID 1's mount namespace, on a thread that is then discarded.
