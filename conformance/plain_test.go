@@ -291,3 +291,16 @@ func TestOwnerOfAPodWhoseAddWeDidNotSee(t *testing.T) {
 		n.Fails(n.Call("DEL", entry(noReaper, noopA, bridge), pod), "noop-a")
 	})
 }
+
+func TestDelegateThatDoesNotReadItsInput(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		n.Write(node.BinDir+"/deaf", "#!/bin/sh\necho {}\n")
+		n.Sh("chmod +x %s/deaf", node.BinDir)
+		// More than a pipe holds, so that writing it always fails.
+		config, pod := entry(noReaper, with(`{"type":"deaf"}`, keys{"padding": strings.Repeat("x", 1<<20)}), bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Alive(pod)
+		n.OK(n.Call("DEL", config, pod))
+		n.Clean()
+	})
+}

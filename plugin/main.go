@@ -96,8 +96,10 @@ func cniError(err error) *types.Error {
 }
 
 func add(ctx context.Context, r *ledger.Request) error {
-	// Catching SIGPIPE turns a closed stdout into an error that rolls back.
-	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	// Catching SIGPIPE turns a closed stdout into an error that rolls back. The
+	// signal itself must end nothing: a delegate that does not read its input raises it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	return r.Add(ctx, func(result json.RawMessage) error {
 		return write(ctx, os.Stdout, append(result, '\n'), r.Config.Timeout)
 	})
