@@ -61,19 +61,19 @@ func run(ctx context.Context, o options) error {
 	var parts sync.WaitGroup
 	server := newServer(registry, a.unready)
 	parts.Go(func() { stop(server.Serve(listener)) })
-	// The log is open before the reaper starts, so that its first work is seen.
+	// The logs are open before the reaper starts, so that its first work is seen.
 	following := make(chan struct{})
 	parts.Go(func() {
 		stop(host.Do(func() error {
-			log := follow(o.store.LogPath())
-			defer log.close()
+			calls, milestones := follow(o.store.LogPath()), follow(o.store.MilestonesPath())
+			defer calls.close()
+			defer milestones.close()
 			for close(following); sleep(ctx, followInterval); {
-				log.read(func(event state.Event) {
-					if event.Op == "ADD" {
+				milestones.read(poster.offer)
+				calls.read(func(event state.Event) {
+					if latency.observe(event); event.Op == "ADD" {
 						a.called.Store(true)
 					}
-					latency.observe(event)
-					poster.offer(event)
 				})
 			}
 			return nil

@@ -12,7 +12,7 @@ import (
 
 const followInterval = 500 * time.Millisecond
 
-// A follower reads the lines that are added to the event log, across its rotation.
+// A follower reads the lines that are added to a log, across its rotation.
 type follower struct {
 	path   string
 	file   *os.File

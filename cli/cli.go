@@ -66,13 +66,21 @@ func (s *session) observer() liveness.Observer {
 	return liveness.Observer{Store: s.store, Census: new(pin.Census)}
 }
 
-// hidden says why a command would take what it cannot see for missing, or returns nil.
-func (s *session) hidden(command string) error {
+// checkView fails a command that would take a ledger that it cannot see for an empty one.
+func (s *session) checkView(command string) error {
+	var hidden error
 	switch command {
-	case "list", "show", "metrics":
-		return host.Hides(s.store.DataDir)
-	case "gc", "release", "doctor":
-		return cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir))
+	case "list", "show", "release", "metrics":
+		hidden = host.Hides(s.store.DataDir)
+	case "doctor":
+		hidden = cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir))
+	case "gc": // It says of each pin that it can see that it is in doubt.
+		if pins, _ := s.store.Pins(); len(pins) == 0 {
+			hidden = host.Hides(s.store.DataDir)
+		}
+	}
+	if hidden != nil {
+		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", hidden)
 	}
 	return nil
 }
@@ -182,8 +190,8 @@ func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
 	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
 		return err
 	}
-	if hidden := s.hidden(c.name); hidden != nil {
-		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", hidden)
+	if err := s.checkView(c.name); err != nil {
+		return err
 	}
 	// Plugins and audit run iptables, which the PATH of a user's shell or of cron may lack.
 	for _, dir := range []string{"/usr/sbin", "/sbin"} {

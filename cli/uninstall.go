@@ -84,7 +84,7 @@ func (un *uninstaller) endShims() error {
 	un.stores = append(un.stores, store)
 	dropped, err := ledger.New(store, ledger.Operator, printableWriter{un.stderr}).DisownShimmed(context.Background())
 	if dropped > 0 {
-		say(un.stdout, "let go of %d live attachments that came through shims", dropped)
+		say(un.stdout, "let go of %s that came through shims", count(dropped, "live attachment", "live attachments"))
 	}
 	return err
 }

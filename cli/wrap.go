@@ -109,7 +109,7 @@ func (s *session) leave(file *configFile) error {
 func (s *session) letGo(network conflist.Network) error {
 	dropped, err := ledger.New(s.storeOf(network.Entry), ledger.Operator, printableWriter{s.stderr}).Disown(context.Background(), network.Name)
 	if dropped > 0 {
-		say(s.stdout, "let go of %d live attachments on network %s", dropped, network.Name)
+		say(s.stdout, "let go of %s on network %s", count(dropped, "live attachment", "live attachments"), network.Name)
 	}
 	// Someone who only edits a file need not be allowed to read the ledger.
 	if errors.Is(err, os.ErrPermission) {

@@ -10,7 +10,6 @@ description: |
   The package changes no network by itself. Run "cni-ledger install" to put
   the node's network behind the ledger.
 scripts:
-  postinstall: ../scripts/postinstall.sh
   preremove: ../scripts/preremove.sh
   postremove: ../scripts/postremove.sh
 contents:

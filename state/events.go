@@ -24,12 +24,12 @@ type Event struct {
 	DurationMS float64 `json:"durationMs"`
 	Error      string  `json:"error,omitempty"`
 	Note       string  `json:"note,omitempty"`
-	// Milestone and Pod are set at the end of a teardown that did not go as a pod's usually does.
+	// Milestone and Pod are set only in the log of milestones.
 	Milestone Milestone `json:"milestone,omitempty"`
 	Pod       PodRef    `json:"pod,omitzero"`
 }
 
-// A Milestone is how an attempt at a teardown ended.
+// A Milestone is how an attempt at a teardown ended, if not as a pod's usually does.
 type Milestone string
 
 // The milestones.
@@ -66,8 +66,15 @@ func clip(text string) string {
 // LogPath returns the path of the event log.
 func (s Store) LogPath() string { return filepath.Join(s.DataDir, "events.log") }
 
+// MilestonesPath returns the path of the log of milestones.
+func (s Store) MilestonesPath() string { return filepath.Join(s.DataDir, "milestones.log") }
+
 // Log appends an event. It cannot fail: no pod should suffer for a log line.
 func (s Store) Log(event Event) {
+	path := s.LogPath()
+	if event.Milestone != "" {
+		path = s.MilestonesPath()
+	}
 	event.Time = event.Time.UTC()
 	event.Network, event.ContainerID, event.Note = clip(event.Network), clip(event.ContainerID), clip(event.Note)
 	event.Pod = PodRef{clip(event.Pod.Namespace), clip(event.Pod.Name), clip(event.Pod.UID)}
@@ -75,7 +82,7 @@ func (s Store) Log(event Event) {
 	if err != nil {
 		return
 	}
-	file, err := os.OpenFile(s.LogPath(), os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
 	if err != nil {
 		return
 	}
@@ -91,8 +98,8 @@ func (s Store) Log(event Event) {
 	}
 	if info.Size() >= maxLogSize && lockFile(file) == nil {
 		// Another process may have rotated it since we opened it.
-		if named, err := os.Stat(s.LogPath()); err == nil && os.SameFile(info, named) {
-			_ = os.Rename(s.LogPath(), s.LogPath()+".1")
+		if named, err := os.Stat(path); err == nil && os.SameFile(info, named) {
+			_ = os.Rename(path, path+".1")
 		}
 	}
 }
