@@ -33,6 +33,7 @@ func bench(t *testing.T, body func(n *Node)) {
 	for _, line := range node.Reports(t, func(n *Node) {
 		n.Sh("mkdir -p %s /var/lib/cni %s; mount --bind %[1]s /var/lib/cni", disk, benchBin)
 		n.Sh("ln -s %s/* %s %s %s %s", n.Plugins, node.Built("cni-ledger"), node.Built("tools/noop"), node.Built("tools/bare"), benchBin)
+		n.NoError(os.Symlink("noop", benchBin+"/noop2"))
 		if path := os.Getenv("MULTUS_BIN"); path != "" {
 			n.NoError(os.Symlink(path, filepath.Join(benchBin, "multus")))
 		}
@@ -54,7 +55,7 @@ func subjects(n *Node, chain ...string) []subject {
 	n.Write(node.ConfDir+"/shims.conflist", conflist("1.1.0", "shims", chain...))
 	n.OK(n.CLI("install", "--shims", "--bin-dir", benchBin, "--conf-dir", node.ConfDir))
 	n.Write(node.ConfDir+"/bare-shims.conflist", conflist("1.1.0", "bare-shims", chain...))
-	n.Sh("cd %s; mkdir bare.d; for name in bridge portmap noop; do ln -s ../bare bare.d/$name; done", benchBin)
+	n.Sh("cd %s; mkdir bare.d; for name in bridge portmap noop noop2; do ln -s ../bare bare.d/$name; done", benchBin)
 	all := []subject{{"plain", "the plain chain"}, {"ledger", "cni-ledger"}, {"bare", "a bare wrapper"}, {"shims", "cni-ledger, through shims"}, {"bare-shims", "bare shims"}}
 	if os.Getenv("MULTUS_BIN") != "" {
 		all = append(all, subject{"multus", "Multus thin"})

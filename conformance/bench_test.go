@@ -51,7 +51,7 @@ func TestBenchLifecycle(t *testing.T) {
 
 func TestBenchNoop(t *testing.T) {
 	bench(t, func(n *Node) {
-		all := subjects(n, noop, noop)
+		all := subjects(n, noop, `{"type":"noop2"}`)
 		n.OK(n.Exec(all[1].command(n, "add", n.Pod("resident"), 1)))
 		times := interleave(n, all, n.Pod("web"), *benchRounds)
 		n.Report("two no-op delegates; plain: %.1f ms", quantile(times[0].once, 0.5))
