@@ -8,6 +8,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
@@ -169,7 +170,7 @@ func (c *chain) network() Network {
 func (c *chain) inline() (configs []value) {
 	for i, d := range c.loaded {
 		if netconf.TraitsOf(d.Type).RunsNetworks {
-			configs = append(configs, c.plugins[i].anyCase("delegates").children()...)
+			configs = append(configs, c.plugins[i].anyCase(multus.InlineKey).children()...)
 		}
 	}
 	return configs
