@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -20,7 +17,7 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 	minAge := flags.Duration("min-age", 5*time.Minute, "spare whatever is younger")
 	counts := flags.Bool("counts", false, "print only each network's numbers, as JSON")
 	wantsJSON := defineFormat(flags)
-	n := defineNode(flags)
+	defineDirs(flags)
 	return func(s *session) error {
 		asJSON, err := wantsJSON()
 		if err != nil {
@@ -28,7 +25,7 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 		} else if *minAge < 0 {
 			return usagef("--min-age must not be negative")
 		}
-		auditor, unread := s.newAuditor(n, *minAge)
+		auditor, unread := s.newAuditor(*minAge)
 		var fixed []audit.Leak
 		var report *audit.Report
 		if *fix {
@@ -61,20 +58,21 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 }
 
 // newAuditor also returns what it could not read.
-func (s *session) newAuditor(n *node, minAge time.Duration) (auditor *audit.Auditor, unread []string) {
-	if err := n.locate(); err != nil {
+func (s *session) newAuditor(minAge time.Duration) (auditor *audit.Auditor, unread []string) {
+	in := s.installer()
+	if err := in.Locate(); err != nil {
 		unread = append(unread, err.Error())
 	}
 	auditor = &audit.Auditor{
-		Networks: map[string]state.Chain{}, Stores: []state.Store{s.store}, CNIPath: s.pluginPath(n), MinAge: minAge, Messages: printableWriter{s.stderr},
+		Networks: map[string]state.Chain{}, Stores: []state.Store{s.store}, CNIPath: in.PluginPath(), MinAge: minAge, Messages: s.messages(),
 	}
 	addStore := func(entry *netconf.Config) {
-		if store := s.storeOf(entry); !slices.Contains(auditor.Stores, store) {
+		if store := in.StoreOf(entry); !slices.Contains(auditor.Stores, store) {
 			auditor.Stores = append(auditor.Stores, store)
 		}
 	}
-	addStore(netconf.ReadShimSettings(n.shimDir()))
-	networks, failures := n.networks()
+	addStore(in.ShimConfig())
+	networks, failures := in.Networks()
 	for _, network := range slices.Backward(networks) {
 		auditor.Networks[network.Name] = network.Plain
 		addStore(network.Entry)
@@ -83,19 +81,4 @@ func (s *session) newAuditor(n *node, minAge time.Duration) (auditor *audit.Audi
 		unread = append(unread, failure.Error())
 	}
 	return auditor, unread
-}
-
-// pluginPath is the runtime's, unless the environment has one and no flag does.
-func (s *session) pluginPath(n *node) string {
-	if s.flags.Changed("bin-dir") {
-		return n.cniPath()
-	}
-	return cmp.Or(os.Getenv("CNI_PATH"), n.cniPath())
-}
-
-func count(n int, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return fmt.Sprint(n, " ", many)
 }

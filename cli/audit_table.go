@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cni-ledger/internal/audit"
+	"cni-ledger/internal/console"
 )
 
 // maxLeakRows keeps the report to one screen.
@@ -127,7 +128,7 @@ func tally(leaks []audit.Leak) string {
 		one, many string
 	}{{audit.Address, "address", "addresses"}, {audit.Attachment, "cached attachment", "cached attachments"}, {audit.Rule, "set of NAT rules", "sets of NAT rules"}} {
 		if counts[kind.Kind] > 0 {
-			parts = append(parts, count(counts[kind.Kind], kind.one, kind.many))
+			parts = append(parts, console.Count(counts[kind.Kind], kind.one, kind.many))
 		}
 	}
 	return strings.Join(parts, ", ")

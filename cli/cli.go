@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/console"
 	"cni-ledger/internal/dirflag"
 	"cni-ledger/internal/host"
 	"cni-ledger/internal/ledger"
@@ -28,8 +29,10 @@ type command struct {
 	operand string
 	summary string
 	// define adds the command's flags and returns its body.
-	define func(*pflag.FlagSet) func(*session) error
+	define func(*pflag.FlagSet) action
 }
+
+type action = func(*session) error
 
 func commands() []command {
 	return []command{
@@ -59,8 +62,13 @@ type session struct {
 }
 
 func (s *session) ledger() *ledger.Ledger {
-	return ledger.New(s.store, ledger.Operator, printableWriter{s.stderr})
+	return ledger.New(s.store, ledger.Operator, s.messages())
 }
+
+// messages takes what delegates print.
+func (s *session) messages() io.Writer { return console.Lines{To: s.stderr} }
+
+func (s *session) suggest(words ...string) string { return console.Suggest(s.store, words...) }
 
 func (s *session) observer() liveness.Observer {
 	return liveness.Observer{Store: s.store, Census: new(pin.Census)}

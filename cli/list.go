@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/console"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
@@ -48,7 +49,7 @@ func defineList(flags *pflag.FlagSet) func(*session) error {
 		if *only != "" && !slices.Contains(state.States, state.State(*only)) {
 			return usagef("--state must be one of %v, not %q", state.States, *only)
 		}
-		records, err := s.records()
+		records, err := console.Records(s.store, s.stderr)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/install"
 	"cni-ledger/internal/metrics"
 )
 
@@ -19,7 +20,7 @@ func defineMetrics(flags *pflag.FlagSet) func(*session) error {
 		}
 		text := exposition(families)
 		if *textfile != "" {
-			return replaceFile(*textfile, bytes.NewReader(text), attributes{mode: 0o644}, nil)
+			return install.WriteFile(*textfile, bytes.NewReader(text), 0o644)
 		}
 		_, err = s.stdout.Write(text)
 		return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -10,23 +11,11 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/console"
 	"cni-ledger/state"
 )
 
-// say prints one line, whatever characters its arguments contain.
-func say(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, state.Printable(fmt.Sprintf(format, args...)))
-}
-
-// A printableWriter passes on what delegates print, line by line, made safe.
-type printableWriter struct{ to io.Writer }
-
-func (w printableWriter) Write(text []byte) (int, error) {
-	for line := range strings.Lines(string(text)) {
-		say(w.to, "%s", strings.TrimSuffix(line, "\n"))
-	}
-	return len(text), nil
-}
+func say(out io.Writer, format string, args ...any) { console.Say(out, format, args...) }
 
 // A checkedWriter remembers a failed write, so that lost output fails the command.
 type checkedWriter struct {
@@ -48,9 +37,7 @@ func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 8,
 
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		if cells[i] = state.Printable(cell); cell == "" {
-			cells[i] = "-"
-		}
+		cells[i] = cmp.Or(state.Printable(cell), "-")
 	}
 	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
 }
@@ -86,12 +73,4 @@ func roughly(d time.Duration) string {
 		return fmt.Sprintf("%dh", d/time.Hour)
 	}
 	return fmt.Sprintf("%dd", d/(24*time.Hour))
-}
-
-// shellWord quotes a word for a command that we suggest.
-func shellWord(word string) string {
-	if strings.Trim(strings.ToLower(word), "abcdefghijklmnopqrstuvwxyz0123456789_./-") == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -8,24 +8,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/console"
 	"cni-ledger/state"
 )
-
-// records returns the readable records, oldest first, and warns of the others.
-func (s *session) records() ([]*state.Record, error) {
-	records, unreadable, err := s.store.ReadAll()
-	for _, problem := range unreadable {
-		say(s.stderr, "%s: warning: %v", netconf.Type, problem)
-	}
-	for _, rec := range records {
-		if rec.Damage != "" {
-			say(s.stderr, "%s: warning: %s: damaged record: %s", netconf.Type, s.store.RecordPath(rec.Name()), rec.Damage)
-		}
-	}
-	slices.SortStableFunc(records, func(a, b *state.Record) int { return a.Created.Compare(b.Created) })
-	return records, err
-}
 
 // podOf returns namespace/name, or as much of that as is known.
 func podOf(rec *state.Record) string {
@@ -53,7 +38,7 @@ func (narrow *selector) rejects(rec *state.Record) bool {
 // find returns the attachments that the operand names. A whole container ID
 // wins over pod names and prefixes, so that every container can be named alone.
 func (s *session) find(narrow *selector) ([]*state.Record, error) {
-	records, err := s.records()
+	records, err := console.Records(s.store, s.stderr)
 	if err != nil {
 		return nil, err
 	}
@@ -67,19 +52,4 @@ func (s *session) find(narrow *selector) ([]*state.Record, error) {
 		return nil, fmt.Errorf("no attachment matches %q; see `%s`", s.operand, s.suggest("list"))
 	}
 	return records, nil
-}
-
-// suggest returns a command line that acts on this session's ledger.
-func (s *session) suggest(words ...string) string {
-	if s.store.DataDir != state.DefaultDataDir {
-		words = append(words, "--data-dir", s.store.DataDir)
-	}
-	if s.store.RunDir != state.DefaultRunDir {
-		words = append(words, "--run-dir", s.store.RunDir)
-	}
-	line := netconf.Type
-	for _, word := range words {
-		line += " " + shellWord(word)
-	}
-	return line
 }

@@ -117,6 +117,6 @@ func defineReaper(flags *pflag.FlagSet) func(*session) error {
 		if *supervised {
 			return detach.ServeSupervised(s.store, *grace)
 		}
-		return detach.Serve(s.store, *grace, printableWriter{s.stderr})
+		return detach.Serve(s.store, *grace, s.messages())
 	}
 }

@@ -1,4 +1,4 @@
-package cli
+package install
 
 import (
 	"errors"
@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
@@ -18,46 +18,45 @@ import (
 
 // A doctor prints findings. Problems fail the command, and notes do not.
 type doctor struct {
-	*session
+	*Session
 	problems int
 	stores   []state.Store
 }
 
 func (d *doctor) problem(finding, advice string) {
 	d.problems++
-	say(d.stdout, "problem: %s", finding)
-	say(d.stdout, "      -> %s", advice)
+	d.say("problem: %s", finding)
+	d.say("      -> %s", advice)
 }
 
 func (d *doctor) note(finding, advice string) {
-	say(d.stdout, "note:    %s", finding)
-	say(d.stdout, "      -> %s", advice)
+	d.say("note:    %s", finding)
+	d.say("      -> %s", advice)
 }
 
-func defineDoctor(flags *pflag.FlagSet) func(*session) error {
-	n := defineNode(flags)
-	return func(s *session) error {
-		d := &doctor{session: s, stores: []state.Store{s.store}}
-		if err := n.locate(); err != nil {
-			d.problem(err.Error(), "until then, "+n.chosen)
-		}
-		d.checkKernel()
-		d.checkConfigs(n, s.pluginPath(n))
-		d.checkProtection(n)
-		if finding := n.crampedDaemon(); finding != "" {
-			d.note(finding, raiseDaemonMemory)
-		}
-		for _, d.store = range d.stores {
-			d.checkDirectory("dataDir", d.store.DataDir)
-			d.checkDirectory("runDir", d.store.RunDir)
-			d.checkLedger()
-		}
-		if d.problems > 0 {
-			return fmt.Errorf("problems found: %d", d.problems)
-		}
-		say(s.stdout, "No problems found.")
-		return nil
+// Doctor checks the node, its configs and their ledgers, and fails if it finds a problem.
+func (s *Session) Doctor() error {
+	d := &doctor{Session: s, stores: []state.Store{s.Store}}
+	if err := d.Locate(); err != nil {
+		d.problem(err.Error(), "until then, "+d.chosen)
 	}
+	d.checkKernel()
+	d.checkConfigs()
+	d.checkProtection()
+	if warning := d.daemonWarning(); warning != "" {
+		d.note(warning, multus.MemoryAdvice)
+	}
+	for _, store := range d.stores {
+		d.Store = store // The commands that we suggest name it too.
+		d.checkDirectory("dataDir", store.DataDir)
+		d.checkDirectory("runDir", store.RunDir)
+		d.checkLedger()
+	}
+	if d.problems > 0 {
+		return fmt.Errorf("problems found: %d", d.problems)
+	}
+	d.say("No problems found.")
+	return nil
 }
 
 func (d *doctor) checkKernel() {
@@ -65,11 +64,13 @@ func (d *doctor) checkKernel() {
 	var major, minor int
 	_ = unix.Uname(&system)
 	release := unix.ByteSliceToString(system.Release[:])
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 4 || major == 4 && minor < 18) {
+	_, err := fmt.Sscanf(release, "%d.%d", &major, &minor)
+	if err == nil && (major < 4 || major == 4 && minor < 18) {
 		d.problem("kernel "+release+" is older than 4.18", "upgrade the kernel")
 	}
 	if pin.BootID() == "" {
-		d.problem("the kernel's boot ID cannot be read, so a reboot would go unnoticed", "mount /proc with /proc/sys readable")
+		d.problem("the kernel's boot ID cannot be read, so a reboot would go unnoticed",
+			"mount /proc with /proc/sys readable")
 	}
 	netns, err := pin.NewStandIn()
 	if err != nil {
@@ -78,7 +79,8 @@ func (d *doctor) checkKernel() {
 	}
 	defer netns.Close()
 	if netns.ID.Cookie == 0 {
-		d.note("the kernel has no namespace cookies, so a teardown whose pin is lost gets an empty CNI_NETNS", "Linux 5.14 has them")
+		d.note("the kernel has no namespace cookies, so a teardown whose pin is lost gets an empty CNI_NETNS",
+			"Linux 5.14 has them")
 	}
 }
 
@@ -97,7 +99,8 @@ func (d *doctor) checkDirectory(key, dir string) {
 		err = probeWrite(dir)
 	}
 	if err != nil {
-		d.problem(fmt.Sprintf("%s is not writable: %v", key, err), "free space there, or make it writable for root; until then every ADD is refused")
+		d.problem(fmt.Sprintf("%s is not writable: %v", key, err),
+			"free space there, or make it writable for root; until then every ADD is refused")
 	}
 }
 
@@ -111,13 +114,13 @@ func probeWrite(dir string) error {
 }
 
 func (d *doctor) checkLedger() {
-	pins, pinsErr := d.store.Pins()
-	records, unreadable, err := d.store.ReadAll()
-	if err = errors.Join(err, pinsErr); err != nil {
+	pins, pinsErr := d.Store.Pins()
+	records, unreadable, err := d.Store.ReadAll()
+	if err := errors.Join(err, pinsErr); err != nil {
 		d.problem(err.Error(), "run as root")
 		return
 	}
-	gc := "`" + d.suggest("gc") + "`"
+	gc := d.command("gc")
 	for _, err := range unreadable {
 		if errors.Is(err, state.ErrNewer) {
 			d.problem(err.Error(), "upgrade "+netconf.Type)
@@ -125,21 +128,22 @@ func (d *doctor) checkLedger() {
 			d.problem(err.Error(), "run "+gc+" to set it aside; its pod's DEL will work from the runtime's config")
 		}
 	}
-	setAside, _ := d.store.SetAsidePaths()
+	setAside, _ := d.Store.SetAsidePaths()
 	for _, path := range setAside {
-		d.problem("a damaged record was set aside as "+path, "if its pod is gone, check that its address was freed; then delete the file")
+		d.problem("a damaged record was set aside as "+path,
+			"if its pod is gone, check that its address was freed; then delete the file")
 	}
 	for _, name := range pins {
 		// Looked at anew, in the order of a teardown, so that one in flight is no finding.
-		if _, err := os.Lstat(d.store.RecordPath(name)); errors.Is(err, fs.ErrNotExist) && d.store.HasPin(name) {
-			d.problem("the pin "+d.store.PinPath(name)+" has no record", "once its pod is gone, run "+gc+" to release it")
+		if _, err := os.Lstat(d.Store.RecordPath(name)); errors.Is(err, fs.ErrNotExist) && d.Store.HasPin(name) {
+			d.problem("the pin "+d.Store.PinPath(name)+" has no record", "once its pod is gone, run "+gc+" to release it")
 		}
 	}
 	for _, rec := range records {
 		d.checkRecord(rec)
 	}
 	switch {
-	case len(records) == 0 || d.store.ReaperRuns():
+	case len(records) == 0 || d.Store.ReaperRuns():
 	case slices.ContainsFunc(records, func(rec *state.Record) bool { return rec.Options.Reaper }):
 		d.problem("there are records, but no reaper is running", "the next ADD or DEL starts one; until then run "+gc)
 	default:
@@ -148,7 +152,7 @@ func (d *doctor) checkLedger() {
 }
 
 func (d *doctor) checkRecord(rec *state.Record) {
-	show := "see `" + d.suggest("show", rec.ContainerID) + "`"
+	show := "see " + d.command("show", rec.ContainerID)
 	switch {
 	case rec.Damage != "":
 		d.problem(fmt.Sprintf("the record of %s is damaged: %s", rec.Key, rec.Damage), "its DEL will use what is left; "+show)
@@ -158,7 +162,8 @@ func (d *doctor) checkRecord(rec *state.Record) {
 		d.note(fmt.Sprintf("the teardown of %s is held back: %s", rec.Key, rec.LastError), show)
 	case rec.State == state.Removing && rec.LastError != "":
 		d.problem(fmt.Sprintf("the teardown of %s is failing: %s", rec.Key, rec.LastError), show)
-	case rec.State == state.Attached && !rec.Pinned() && !d.store.Busy(rec.Name()):
-		d.problem(fmt.Sprintf("the record of %s has no pin", rec.Key), "if the pod is gone, run `"+d.suggest("gc")+"`; if it runs, restart it when convenient")
+	case rec.State == state.Attached && !rec.Pinned() && !d.Store.Busy(rec.Name()):
+		d.problem(fmt.Sprintf("the record of %s has no pin", rec.Key),
+			"if the pod is gone, run "+d.command("gc")+"; if it runs, restart it when convenient")
 	}
 }

@@ -1,4 +1,4 @@
-package cli
+package install
 
 import (
 	"cmp"
@@ -10,14 +10,13 @@ import (
 	"syscall"
 )
 
-type attributes struct {
-	mode  fs.FileMode
-	owner *syscall.Stat_t
+// WriteFile gives path new content, atomically and durably.
+func WriteFile(path string, content io.Reader, mode fs.FileMode) error {
+	return replaceFile(path, content, mode, nil, func() error { return nil })
 }
 
-// replaceFile gives path new content, atomically and durably. If lastCheck is
-// set and fails, path is left as it was.
-func replaceFile(path string, content io.Reader, with attributes, lastCheck func() error) (err error) {
+// replaceFile is WriteFile with an owner, if that is set. If ok fails, path is left as it was.
+func replaceFile(path string, content io.Reader, mode fs.FileMode, owner *syscall.Stat_t, ok func() error) (err error) {
 	// In the same directory, where containerd notices a rename, and with an
 	// ending that neither runtimes nor node_exporter read.
 	draft, err := os.CreateTemp(filepath.Dir(path), ".cni-ledger-*.tmp")
@@ -31,16 +30,15 @@ func replaceFile(path string, content io.Reader, with attributes, lastCheck func
 		}
 	}()
 	_, err = io.Copy(draft, content)
-	if err == nil && with.owner != nil {
-		err = draft.Chown(int(with.owner.Uid), int(with.owner.Gid))
+	if err == nil && owner != nil {
+		err = draft.Chown(int(owner.Uid), int(owner.Gid))
 	}
-	if err = cmp.Or(err, draft.Chmod(with.mode), draft.Sync(), draft.Close()); err != nil {
+	err = cmp.Or(err, draft.Chmod(mode), draft.Sync(), draft.Close())
+	if err != nil {
 		return err
 	}
-	if lastCheck != nil {
-		if err := lastCheck(); err != nil {
-			return err
-		}
+	if err := ok(); err != nil {
+		return err
 	}
 	if err := os.Rename(draft.Name(), path); err != nil {
 		return err

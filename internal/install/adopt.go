@@ -1,0 +1,111 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"cni-ledger/cli/conflist"
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/console"
+	"cni-ledger/internal/detach"
+	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
+)
+
+// Adopt gives the running pods of protected networks a record and a pin.
+func (s *Session) Adopt() error {
+	if err := s.Locate(); err != nil {
+		return err
+	}
+	unprotected, err := s.adoptAll(true)
+	for _, network := range unprotected {
+		s.say("network %s is not protected, so its pods were left; see %s", network, s.command("doctor"))
+	}
+	return err
+}
+
+// adoptRunning fails nothing: a pod that it misses is as safe as it was.
+func (s *Session) adoptRunning() {
+	if _, err := s.adoptAll(false); err != nil {
+		_, _ = fmt.Fprintf(console.Lines{To: s.Stderr}, "%s: warning: %v", netconf.Type, err)
+	}
+}
+
+// adoptAll is silent where it sees no pod, as in a container, unless asked is set.
+func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
+	entries, failures := claims.Entries()
+	var paths []string
+	for _, entry := range entries {
+		paths = append(paths, entry.Path)
+	}
+	if err := liveness.Blind(paths); err != nil && (asked || len(entries) > 0) {
+		return nil, fmt.Errorf("cannot see the whole node from here, so no running pod is adopted: %w; "+
+			"run %s as root on the node itself", err, s.command("adopt"))
+	}
+	networks, _ := s.Networks()
+	// Newest first: of two cache entries that fit one link, the older is a dead pod's.
+	slices.SortFunc(entries, func(a, b *claims.Entry) int { return b.Written.Compare(a.Written) })
+	adopted := 0
+	for _, entry := range entries {
+		if id, _ := entry.LiveIn(); id.Inode == 0 || entry.RunsNetworks {
+			continue
+		}
+		config, shimmed := s.adoptingConfig(networks, entry)
+		if config == nil {
+			if entry.IfName != "lo" && !slices.Contains(unprotected, entry.Network) {
+				unprotected = append(unprotected, entry.Network)
+			}
+			continue
+		}
+		done, err := s.adopt(entry, config, shimmed)
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s is not adopted: %w", entry.Key, err))
+		} else if done {
+			adopted++
+		}
+	}
+	if adopted > 0 || asked && failures == nil {
+		s.say("adopted %s", console.Count(adopted, "running attachment", "running attachments"))
+	}
+	return unprotected, failures
+}
+
+func (s *Session) adopt(entry *claims.Entry, config *netconf.Config, shimmed bool) (done bool, err error) {
+	request := ledger.ForEntry(entry, config)
+	request.CNIPath = s.PluginPath()
+	request.Messages = console.Lines{To: s.Stderr}
+	request.StartReaper = func() error {
+		// The installed copy, which an upgrade replaces.
+		binary, err := delegate.Find(netconf.Type, request.CNIPath)
+		if err != nil {
+			return detach.Start(config.Store, config.Options.OrphanGrace)
+		}
+		return detach.StartFrom(binary, config.Store, config.Options.OrphanGrace)
+	}
+	// A record whose DELs cannot be sent would only hold its namespace.
+	if err := errors.Join(config.BadKey(), config.MissingDelegate(request.CNIPath)); err != nil {
+		return false, err
+	}
+	return request.Adopt(context.Background(), entry, shimmed, s.runtimePath())
+}
+
+// adoptingConfig returns those of a cache entry's plugins whose DEL the ledger would get, or nil if there are none.
+func (s *Session) adoptingConfig(networks []conflist.Network, entry *claims.Entry) (_ *netconf.Config, shimmed bool) {
+	cached := entry.Config().Chain
+	if len(cached.Delegates) == 0 {
+		return nil, false
+	}
+	i := slices.IndexFunc(networks, func(network conflist.Network) bool { return network.Name == entry.Network })
+	if i >= 0 && networks[i].Entry != nil {
+		isInside := func(plugin string) bool { return !networks[i].IsOutside(plugin) }
+		return networks[i].Entry.Adopting(entry.Network, &cached, isInside), false
+	}
+	if entry.Wrapped || !s.hasShim(cached.Delegates[netconf.LikelyOwner(&cached)].Type) {
+		return nil, false
+	}
+	return s.ShimConfig().Adopting(entry.Network, &cached, s.hasShim), true
+}

@@ -1,0 +1,50 @@
+// Package install puts the ledger in the path of a node's pods, checks that it
+// is there, and takes it out again.
+package install
+
+import (
+	"io"
+
+	"cni-ledger/internal/console"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/runtimes"
+	"cni-ledger/state"
+)
+
+// A Session is one run of one command.
+type Session struct {
+	Store state.Store
+	// BinDir and ConfDir are where the runtime looks for plugins and configs. Locate fills in an empty one.
+	BinDir, ConfDir string
+	// Given reports whether the operator gave the flag of that name, such as "data-dir".
+	Given func(flag string) bool
+	// Force goes ahead even if that may break the node.
+	Force          bool
+	Stdout, Stderr io.Writer
+
+	// runtimes are those that read ConfDir. In a container there are none.
+	runtimes []runtimes.Runtime
+	// chosen says which directories no flag gave, and where they come from.
+	chosen string
+}
+
+func (s *Session) say(format string, args ...any) { console.Say(s.Stdout, format, args...) }
+
+func (s *Session) warn(format string, args ...any) { console.Warn(s.Stderr, format, args...) }
+
+// command returns a command line to suggest, in backquotes.
+func (s *Session) command(words ...string) string {
+	return "`" + console.Suggest(s.Store, words...) + "`"
+}
+
+// StoreOf returns the ledger that a config entry uses, unless a flag names another.
+func (s *Session) StoreOf(entry *netconf.Config) state.Store {
+	store := s.Store
+	if entry != nil && !s.Given("data-dir") {
+		store.DataDir = entry.Store.DataDir
+	}
+	if entry != nil && !s.Given("run-dir") {
+		store.RunDir = entry.Store.RunDir
+	}
+	return store
+}

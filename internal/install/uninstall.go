@@ -1,0 +1,122 @@
+package install
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/console"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+type uninstaller struct {
+	*Session
+	// stores are the ledgers that the node's configs use.
+	stores []state.Store
+}
+
+// Uninstall takes the ledger out of the path of the node's pods. With purge, the binary goes too.
+func (s *Session) Uninstall(purge bool) error {
+	if err := s.Locate(); err != nil {
+		s.warn("%v; %s", err, s.chosen)
+	}
+	un := &uninstaller{Session: s, stores: []state.Store{s.Store}}
+	err := un.unwrapAll()
+	err = errors.Join(err, un.endShims())
+	if err != nil {
+		return err
+	}
+	if purge {
+		return un.purge()
+	}
+	s.say("%s stays, for DELs from cached configs; remove it with --purge", s.binary())
+	return nil
+}
+
+func (un *uninstaller) unwrapAll() error {
+	paths, failures := configsIn(un.ConfDir)
+	for _, file := range inspectAll(un.ConfDir) {
+		if cluster := un.clusterNetworkElsewhere(file); cluster != nil {
+			paths = append(paths, cluster.path)
+		}
+	}
+	for _, path := range paths {
+		failures = errors.Join(failures, un.unwrap(path))
+	}
+	return failures
+}
+
+func (un *uninstaller) unwrap(path string) error {
+	file, err := editConfig(path, runtimeEditor(path).Unwrap)
+	if err != nil {
+		text, readErr := readConfig(path)
+		if readErr == nil && !bytes.Contains(text, []byte(netconf.Type)) {
+			return nil // Broken, but none of ours.
+		}
+		return err
+	}
+	err = un.saveUnwrapped(file)
+	for _, network := range file.networks() {
+		un.stores = append(un.stores, un.StoreOf(network.Entry))
+		// Its agent may have put the plain config back already.
+		if network.Entry == nil {
+			err = errors.Join(err, un.dropRecords(network))
+		}
+	}
+	return err
+}
+
+// endShims changes the links first, so that no new pod follows. They then lead to the plugins
+// themselves: removing them could break a caller whose setting names only this directory.
+func (un *uninstaller) endShims() error {
+	if _, err := os.Stat(un.shimDir()); err == nil {
+		links, err := un.plainLinks()
+		if err != nil {
+			return err
+		}
+		if err := un.setLinks(links); err != nil {
+			return err
+		}
+		un.say("the links in %s now lead to the plugins themselves; delete it once no setting names it", un.shimDir())
+	}
+	store := un.StoreOf(un.ShimConfig())
+	un.stores = append(un.stores, store)
+	dropped, err := un.ledger(store).DisownShimmed(context.Background())
+	un.reportDropped(dropped, "that came through shims")
+	return err
+}
+
+func (un *uninstaller) purge() error {
+	for _, store := range un.stores {
+		records, err := console.Records(store, un.Stderr)
+		observer := liveness.Observer{Store: store, Census: new(pin.Census)}
+		switch {
+		case err != nil:
+			return err
+		case len(records) == 0:
+		case records[0].State == state.Attached && observer.Judge(records[0]).MayLive():
+			return fmt.Errorf("the binary stays: %s needs it for its DEL; "+
+				"unwrap that network first, with `unwrap -w` on this node", records[0].Key)
+		default:
+			return fmt.Errorf("the binary stays: the teardown of %s is unfinished; see `%s`",
+				records[0].Key, console.Suggest(store, "show", records[0].ContainerID))
+		}
+	}
+	if key, found := claims.CachedUser(slices.ContainsFunc(un.runtimes, isCRIO)); found {
+		return fmt.Errorf("the binary stays: the DEL of %s will come from a cached config that names it; "+
+			"try again once that pod is gone", key)
+	}
+	if err := os.Remove(un.binary()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	un.say("removed %s", un.binary())
+	return nil
+}
