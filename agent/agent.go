@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"cni-ledger/internal/host"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -28,7 +29,7 @@ type agent struct {
 }
 
 func run(ctx context.Context, o options) error {
-	if err := host.Reachable(); err != nil {
+	if err := kernel.Reachable(); err != nil {
 		return fmt.Errorf("cannot see the node: %w; a pod needs hostPID, hostNetwork and privileges", err)
 	}
 	a := &agent{options: o, changed: make(chan struct{}, 1)}
@@ -64,7 +65,7 @@ func run(ctx context.Context, o options) error {
 	// The logs are open before the reaper starts, so that its first work is seen.
 	following := make(chan struct{})
 	parts.Go(func() {
-		stop(host.Do(func() error {
+		stop(kernel.OnHost(func() error {
 			calls, milestones := follow(o.store.LogPath()), follow(o.store.MilestonesPath())
 			defer calls.close()
 			defer milestones.close()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,8 +14,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"cni-ledger/internal/host"
 	"cni-ledger/internal/metrics"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -33,13 +34,14 @@ func (a *agent) keepAuditing(ctx context.Context, f *findings) {
 		tallies, err := a.audit(ctx)
 		// A pod that was starting while the install changed has been missed.
 		if a.adopts() && slices.ContainsFunc(tallies, func(t metrics.Tally) bool { return t.Protected < t.Live }) {
-			_ = host.Do(a.nodeCommand(ctx, "adopt").Run) // It has said what failed.
+			_ = kernel.OnHost(a.nodeCommand(ctx, "adopt").Run) // It has said what failed.
 			tallies, err = a.audit(ctx)
 		}
 		if err == nil {
-			f.latest.Store(&audited{tallies, time.Now()})
+			f.latest.Store(&audited{tallies: tallies, at: time.Now()})
 		} else if ctx.Err() == nil {
 			report("the audit failed: %v", err)
+			f.fail()
 		}
 	}
 }
@@ -59,7 +61,8 @@ func (a *agent) audit(ctx context.Context) (tallies []metrics.Tally, err error) 
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
 	cmd.Env = append(cmd.Env, "GOGC=25", "GOMAXPROCS=1")
 	// Finding leaks is exit status 1 too, so the output tells.
-	if runErr := host.Do(cmd.Run); json.Unmarshal(stdout.Bytes(), &tallies) != nil {
+	runErr := kernel.OnHost(cmd.Run)
+	if err := json.Unmarshal(stdout.Bytes(), &tallies); err != nil {
 		return nil, fmt.Errorf("%w: %s", errors.Join(runErr, ctx.Err()), strings.TrimSpace(stderr.String()))
 	}
 	return tallies, nil
@@ -68,15 +71,32 @@ func (a *agent) audit(ctx context.Context) (tallies []metrics.Tally, err error) 
 type audited struct {
 	tallies []metrics.Tally
 	at      time.Time
+	// outdated is set if a later audit has failed as a whole.
+	outdated bool
 }
 
 // findings are the metrics of the latest audit. Before the first there are none, as 0 would be a guess.
 type findings struct{ latest atomic.Pointer[audited] }
 
+func (f *findings) fail() {
+	next := *cmp.Or(f.latest.Load(), new(audited))
+	next.outdated = true
+	if len(next.tallies) == 0 {
+		next.tallies = []metrics.Tally{{}}
+	}
+	f.latest.Store(&next)
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(metrics.Prefix+name, help, labels, nil)
+}
+
 var (
-	unprotectedMetric = prometheus.NewDesc(metrics.Prefix+"unprotected_attachments", "Live attachments that the ledger does not hold, at the latest audit.", []string{"network"}, nil)
-	findingsMetric    = prometheus.NewDesc(metrics.Prefix+"audit_findings", "Leaks that the latest audit found.", []string{"network", "kind"}, nil)
-	auditedMetric     = prometheus.NewDesc(metrics.Prefix+"audit_timestamp_seconds", "When the latest audit ended.", nil, nil)
+	unprotectedMetric = describe("unprotected_attachments",
+		"Live attachments that the ledger does not hold, at the latest audit.", "network")
+	findingsMetric  = describe("audit_findings", "Leaks that the latest audit found.", "network", "kind")
+	uncheckedMetric = describe("audit_unchecked", "Things that the latest audit did not check.", "network")
+	auditedMetric   = describe("audit_timestamp_seconds", "When the latest audit ended.")
 )
 
 func (*findings) Describe(chan<- *prometheus.Desc) {}
@@ -86,12 +106,27 @@ func (f *findings) Collect(out chan<- prometheus.Metric) {
 	if latest == nil {
 		return
 	}
-	out <- prometheus.MustNewConstMetric(auditedMetric, prometheus.GaugeValue, float64(latest.at.Unix()))
+	gauge := func(desc *prometheus.Desc, value int64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	if !latest.at.IsZero() {
+		gauge(auditedMetric, latest.at.Unix())
+	}
 	for _, tally := range latest.tallies {
 		network := state.Printable(tally.Network)
-		out <- prometheus.MustNewConstMetric(unprotectedMetric, prometheus.GaugeValue, float64(tally.Live-tally.Protected), network)
-		for kind, count := range tally.Leaks {
-			out <- prometheus.MustNewConstMetric(findingsMetric, prometheus.GaugeValue, float64(count), network, kind)
+		// What an earlier audit found still stands, but its zeros say nothing of the node now.
+		finding := func(desc *prometheus.Desc, count int, labels ...string) {
+			if count > 0 || !latest.outdated {
+				gauge(desc, int64(count), labels...)
+			}
 		}
+		finding(unprotectedMetric, tally.Live-tally.Protected, network)
+		for kind, count := range tally.Leaks {
+			finding(findingsMetric, count, network, kind)
+		}
+		if latest.outdated {
+			tally.Unchecked++
+		}
+		gauge(uncheckedMetric, int64(tally.Unchecked), network)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"cni-ledger/internal/host"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -49,7 +49,7 @@ func (a *agent) watchInstall(ctx context.Context) error {
 	cmd.Stdout, cmd.ExtraFiles = os.Stdout, []*os.File{writer}
 	ended := make(chan error)
 	go func() {
-		err := host.Do(cmd.Run)
+		err := kernel.OnHost(cmd.Run)
 		_ = writer.Close()
 		ended <- err
 	}()
@@ -67,9 +67,9 @@ func (a *agent) keepUninstalled(ctx context.Context) {
 		var output strings.Builder
 		cmd := a.nodeCommand(ctx, "uninstall")
 		cmd.Stdout, cmd.Stderr = &output, &output
-		err := host.Do(cmd.Run)
+		err := kernel.OnHost(cmd.Run)
 		if err == nil {
-			err = host.Do(a.awaitedTeardown)
+			err = kernel.OnHost(a.awaitedTeardown)
 		}
 		if clean++; err != nil {
 			clean = 0

@@ -5,8 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"cni-ledger/internal/host"
 	"cni-ledger/internal/metrics"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -17,7 +17,7 @@ func (ledgerCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c ledgerCollector) Collect(out chan<- prometheus.Metric) {
 	var families []metrics.Family
-	err := host.Do(func() (err error) {
+	err := kernel.OnHost(func() (err error) {
 		families, err = metrics.Gather(c.store)
 		return err
 	})

@@ -3,9 +3,8 @@ package main
 import (
 	"context"
 
-	"cni-ledger/internal/host"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/lock"
-	"cni-ledger/state/pin"
 )
 
 // keepReaper runs the reaper as a process of its own, which the agent's server and clients cannot hold up.
@@ -13,13 +12,13 @@ func (a *agent) keepReaper(ctx context.Context) {
 	restart(ctx, "the reaper", func() error {
 		a.reaping.Store(true)
 		defer a.reaping.Store(false)
-		return host.Do(a.command(ctx, "reaper", "--supervised").Run)
+		return kernel.OnHost(a.command(ctx, "reaper", "--supervised").Run)
 	})
 }
 
 func (a *agent) reaperRuns() (runs bool) {
-	_ = host.Do(func() error {
-		runs = lock.Held(a.store.SupervisorLockPath(pin.CurrentView(), pin.BootID()))
+	_ = kernel.OnHost(func() error {
+		runs = lock.Held(a.store.SupervisorLockPath(kernel.CurrentView(), kernel.BootID()))
 		return nil
 	})
 	return runs

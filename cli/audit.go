@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/internal/audit"
+	"cni-ledger/internal/install"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
@@ -25,7 +26,7 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 		} else if *minAge < 0 {
 			return usagef("--min-age must not be negative")
 		}
-		auditor, unread := s.newAuditor(*minAge)
+		auditor := s.newAuditor(*minAge)
 		var fixed []audit.Leak
 		var report *audit.Report
 		if *fix {
@@ -36,7 +37,6 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 		if err != nil {
 			return err
 		}
-		report.Unchecked = append(report.Unchecked, unread...)
 		if *counts {
 			if err := printJSON(s.stdout, report.Tallies()); err != nil {
 				return err
@@ -47,7 +47,7 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 			return err
 		} else {
 			for _, item := range report.Unchecked {
-				say(s.stderr, "%s: not checked: %s", netconf.Type, item)
+				say(s.stderr, "%s: not checked: %s", netconf.Type, item.Text)
 			}
 		}
 		if len(report.Leaks) > 0 {
@@ -57,28 +57,23 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 	}
 }
 
-// newAuditor also returns what it could not read.
-func (s *session) newAuditor(minAge time.Duration) (auditor *audit.Auditor, unread []string) {
+func (s *session) newAuditor(minAge time.Duration) *audit.Auditor {
 	in := s.installer()
+	auditor := &audit.Auditor{Stores: []state.Store{s.store}, MinAge: minAge, Messages: s.messages()}
 	if err := in.Locate(); err != nil {
-		unread = append(unread, err.Error())
+		auditor.Unread = append(auditor.Unread, err)
 	}
-	auditor = &audit.Auditor{
-		Networks: map[string]state.Chain{}, Stores: []state.Store{s.store}, CNIPath: in.PluginPath(), MinAge: minAge, Messages: s.messages(),
-	}
+	networks, failures := in.Networks()
+	auditor.Networks, auditor.CNIPath = install.Chains(networks), in.PluginPath()
+	auditor.Unread = append(auditor.Unread, failures...)
 	addStore := func(entry *netconf.Config) {
 		if store := in.StoreOf(entry); !slices.Contains(auditor.Stores, store) {
 			auditor.Stores = append(auditor.Stores, store)
 		}
 	}
 	addStore(in.ShimConfig())
-	networks, failures := in.Networks()
-	for _, network := range slices.Backward(networks) {
-		auditor.Networks[network.Name] = network.Plain
+	for _, network := range networks {
 		addStore(network.Entry)
 	}
-	for _, failure := range failures {
-		unread = append(unread, failure.Error())
-	}
-	return auditor, unread
+	return auditor
 }

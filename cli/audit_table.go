@@ -9,6 +9,7 @@ import (
 
 	"cni-ledger/internal/audit"
 	"cni-ledger/internal/console"
+	"cni-ledger/internal/residue"
 )
 
 // maxLeakRows keeps the report to one screen.
@@ -24,7 +25,7 @@ func (s *session) printAudit(report *audit.Report, fixed []audit.Leak, fixing bo
 		s.printLeaks(report.Leaks)
 	}
 	for _, item := range report.Unchecked {
-		say(s.stdout, "Not checked: %s", item)
+		say(s.stdout, "Not checked: %s", item.Text)
 	}
 	if report.Young > 0 {
 		say(s.stdout, "Spared as younger than --min-age: %d", report.Young)
@@ -118,17 +119,14 @@ func (s *session) printLeaks(leaks []audit.Leak) {
 }
 
 func tally(leaks []audit.Leak) string {
-	counts := map[audit.Kind]int{}
+	counts := map[residue.Kind]int{}
 	for _, l := range leaks {
 		counts[l.Kind]++
 	}
 	var parts []string
-	for _, kind := range []struct {
-		audit.Kind
-		one, many string
-	}{{audit.Address, "address", "addresses"}, {audit.Attachment, "cached attachment", "cached attachments"}, {audit.Rule, "set of NAT rules", "sets of NAT rules"}} {
-		if counts[kind.Kind] > 0 {
-			parts = append(parts, console.Count(counts[kind.Kind], kind.one, kind.many))
+	for _, source := range residue.Sources {
+		if counts[source.Kind] > 0 {
+			parts = append(parts, console.Count(counts[source.Kind], source.One, source.Many))
 		}
 	}
 	return strings.Join(parts, ", ")

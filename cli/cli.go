@@ -13,14 +13,14 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/console"
 	"cni-ledger/internal/dirflag"
 	"cni-ledger/internal/host"
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 type command struct {
@@ -61,8 +61,8 @@ type session struct {
 	stdout, stderr io.Writer
 }
 
-func (s *session) ledger() *ledger.Ledger {
-	return ledger.New(s.store, ledger.Operator, s.messages())
+func (s *session) ledger() *attachment.Ledger {
+	return &attachment.Ledger{Store: s.store, Messages: s.messages()}
 }
 
 // messages takes what delegates print.
@@ -71,7 +71,7 @@ func (s *session) messages() io.Writer { return console.Lines{To: s.stderr} }
 func (s *session) suggest(words ...string) string { return console.Suggest(s.store, words...) }
 
 func (s *session) observer() liveness.Observer {
-	return liveness.Observer{Store: s.store, Census: new(pin.Census)}
+	return s.ledger().Observer()
 }
 
 // checkView fails a command that would take a ledger that it cannot see for an empty one.
@@ -79,12 +79,12 @@ func (s *session) checkView(command string) error {
 	var hidden error
 	switch command {
 	case "list", "show", "release", "metrics":
-		hidden = host.Hides(s.store.DataDir)
+		hidden = kernel.Hides(s.store.DataDir)
 	case "doctor":
-		hidden = cmp.Or(host.Hides(s.store.DataDir), host.Hides(s.store.RunDir))
+		hidden = cmp.Or(kernel.Hides(s.store.DataDir), kernel.Hides(s.store.RunDir))
 	case "gc": // It says of each pin that it can see that it is in doubt.
 		if pins, _ := s.store.Pins(); len(pins) == 0 {
-			hidden = host.Hides(s.store.DataDir)
+			hidden = kernel.Hides(s.store.DataDir)
 		}
 	}
 	if hidden != nil {

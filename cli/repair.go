@@ -11,8 +11,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/internal/detach"
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/reaper"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
 )
 
@@ -20,14 +21,14 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
 	grace := flags.Duration("grace", 0, "how long a namespace must have been abandoned (default: each record's orphanGrace)")
 	return func(s *session) error {
-		policy := ledger.Policy{DryRun: *dryRun}
+		policy := reaper.Policy{DryRun: *dryRun}
 		if *grace < 0 {
 			return usagef("--grace must not be negative")
 		}
 		if flags.Changed("grace") {
 			policy.Grace = grace
 		}
-		outcomes, failures := s.ledger().Sweep(context.Background(), policy)
+		outcomes, failures := reaper.Sweep(context.Background(), s.ledger(), policy)
 		if len(outcomes) == 0 && failures == nil {
 			say(s.stdout, "The ledger is empty.")
 			return nil
@@ -52,18 +53,18 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 	}
 }
 
-func describeAction(outcome ledger.Outcome, dryRun bool) string {
+func describeAction(outcome reaper.Outcome, dryRun bool) string {
 	switch {
-	case outcome.Action == ledger.Wait:
+	case outcome.Action == reaper.Wait:
 		return "wait " + roughly(time.Until(outcome.Until).Round(time.Second))
-	case outcome.Action == ledger.Keep:
+	case outcome.Action == reaper.Keep:
 		return string(outcome.Action)
 	case dryRun:
 		return "would " + string(outcome.Action)
 	case outcome.Err != nil:
 		return "failed to " + string(outcome.Action)
 	}
-	return map[ledger.Action]string{ledger.TearDown: "torn down", ledger.Unpin: "unpinned", ledger.SetAside: "set aside", ledger.Disown: "dropped with no DEL"}[outcome.Action]
+	return map[reaper.Action]string{reaper.TearDown: "torn down", reaper.Unpin: "unpinned", reaper.SetAside: "set aside", reaper.Disown: "dropped with no DEL"}[outcome.Action]
 }
 
 func defineRelease(flags *pflag.FlagSet) func(*session) error {
@@ -84,12 +85,13 @@ func defineRelease(flags *pflag.FlagSet) func(*session) error {
 			return fmt.Errorf("%q is ambiguous: it matches %s. Give more of the ID, --network or --ifname, or --all",
 				s.operand, strings.Join(matches, ", "))
 		}
+		teardown.Sort(records)
 		var failures error
 		for _, rec := range records {
-			switch err := s.ledger().Release(context.Background(), rec.Key, ledger.ReleaseOptions{Live: *live || *force, Force: *force}); {
+			switch err := teardown.Release(context.Background(), s.ledger(), rec.Key, teardown.ReleaseOptions{Live: *live || *force, Force: *force}); {
 			case err == nil:
 				say(s.stdout, "released %s", rec.Key)
-			case errors.Is(err, ledger.ErrAlive):
+			case errors.Is(err, teardown.ErrAlive):
 				failures = errors.Join(failures, fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off", rec.Key, err))
 			default:
 				failures = errors.Join(failures, fmt.Errorf("release %s: %w", rec.Key, err))

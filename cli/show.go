@@ -11,8 +11,8 @@ import (
 
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // A detail is an attachment in the JSON of show. Scripts rely on its field names.
@@ -80,7 +80,7 @@ func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
 		summary: summarize(rec), Verdict: verdict.Fate, Reason: verdict.Reason, Pin: rec.Pin, Links: []string{},
 		Cause: rec.Cause, Attempts: rec.Attempts, LastError: rec.LastError, RemovingSince: rec.RemovingSince, NextRetry: rec.NextRetry,
 	}
-	if netns, err := pin.Open(rec.Pin); err == nil {
+	if netns, err := kernel.Open(rec.Pin); err == nil {
 		links, _ := netns.Links()
 		d.Links = append(d.Links, links...)
 		netns.Close()

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -101,11 +102,22 @@ func (l *Lock) Release() {
 	_ = l.file.Unlock()
 }
 
-// Held reports whether someone holds an exclusive lock on path. It creates
-// nothing, and two callers do not mistake each other for a holder.
-func Held(path string) bool {
-	probe := flock.New(path, flock.SetFlag(os.O_RDONLY))
-	free, err := probe.TryRLock()
-	_ = probe.Unlock()
-	return err == nil && !free
+// Held reports whether someone is known to hold an exclusive lock on path.
+func Held(path string) bool { return errors.Is(probe(path), ErrBusy) }
+
+// Free reports whether it is known that nobody does. If path cannot be examined, it is neither.
+func Free(path string) bool { return probe(path) == nil }
+
+// probe creates nothing, and two callers do not mistake each other for a holder.
+func probe(path string) error {
+	shared := flock.New(path, flock.SetFlag(os.O_RDONLY))
+	free, err := shared.TryRLock()
+	_ = shared.Unlock()
+	switch {
+	case free, errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		return nil
+	case err == nil:
+		return ErrBusy
+	}
+	return err
 }

@@ -108,7 +108,7 @@ func add(ctx context.Context, r *ledger.Request) error {
 func newRequest(config *netconf.Config, args *skel.CmdArgs, messages io.Writer) *ledger.Request {
 	r := &ledger.Request{
 		Config: config, Key: state.Key{Network: config.Network, ContainerID: args.ContainerID, IfName: args.IfName},
-		Netns: args.Netns, Args: args.Args, CNIPath: withoutShims(filepath.SplitList(args.Path)), Messages: messages,
+		Netns: args.Netns, Args: args.Args, CNIPath: netconf.WithoutShims(filepath.SplitList(args.Path)), Messages: messages,
 		NetnsOverride: args.NetnsOverride == "1" || strings.EqualFold(args.NetnsOverride, "true"),
 		StartReaper:   func() error { return detach.Start(config.Store, config.Options.OrphanGrace) },
 	}

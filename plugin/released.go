@@ -5,10 +5,13 @@ import (
 	"io"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/detach"
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/reaper"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -20,10 +23,10 @@ type (
 	Config         = netconf.Config
 	Fate           = liveness.Fate
 	Verdict        = liveness.Verdict
-	Policy         = ledger.Policy
-	Action         = ledger.Action
-	Outcome        = ledger.Outcome
-	ReleaseOptions = ledger.ReleaseOptions
+	Policy         = reaper.Policy
+	Action         = reaper.Action
+	Outcome        = reaper.Outcome
+	ReleaseOptions = teardown.ReleaseOptions
 )
 
 // The released constants. In doubt, a Ledger's verdict is Alive.
@@ -38,17 +41,17 @@ const (
 	Abandoned = liveness.Abandoned
 	Dead      = liveness.Dead
 
-	Keep     = ledger.Keep
-	Wait     = ledger.Wait
-	TearDown = ledger.TearDown
-	Unpin    = ledger.Unpin
-	SetAside = ledger.SetAside
+	Keep     = reaper.Keep
+	Wait     = reaper.Wait
+	TearDown = reaper.TearDown
+	Unpin    = reaper.Unpin
+	SetAside = reaper.SetAside
 )
 
 // The released variables.
 var (
 	SpecVersions = netconf.SpecVersions
-	ErrAlive     = ledger.ErrAlive
+	ErrAlive     = teardown.ErrAlive
 )
 
 // ParseConfig reads the ledger's entry. Err tells whether it is fit for an ADD.
@@ -60,25 +63,22 @@ func DelegateConfig(rec *state.Record, position int) state.Object {
 }
 
 // A Ledger acts on the attachments of one store, outside a CNI call.
-type Ledger struct {
-	store    state.Store
-	messages io.Writer
-}
+type Ledger struct{ engine *attachment.Ledger }
 
 // NewLedger returns a ledger. Warnings and what delegates say on stderr go to
 // messages, possibly from several goroutines.
-func NewLedger(store state.Store, messages io.Writer) *Ledger { return &Ledger{store, messages} }
-
-func (l *Ledger) engine() *ledger.Ledger { return ledger.New(l.store, ledger.Operator, l.messages) }
+func NewLedger(store state.Store, messages io.Writer) *Ledger {
+	return &Ledger{&attachment.Ledger{Store: store, Messages: messages}}
+}
 
 // Judge gives the verdict on a record without locking it. One census can serve many records.
 func (l *Ledger) Judge(rec *state.Record, census *pin.Census) Verdict {
-	return liveness.Observer{Store: l.store, Census: census}.JudgeUnlocked(rec).Published()
+	return liveness.Observer{Store: l.engine.Store, Node: node.Local{Census: census}}.JudgeUnlocked(rec).Published()
 }
 
 // Sweep makes one pass over the ledger and tears down what is dead.
 func (l *Ledger) Sweep(ctx context.Context, policy Policy) ([]Outcome, error) {
-	outcomes, err := l.engine().Sweep(ctx, policy)
+	outcomes, err := reaper.Sweep(ctx, l.engine, policy)
 	for i := range outcomes {
 		outcomes[i].Verdict = outcomes[i].Verdict.Published()
 	}
@@ -87,15 +87,15 @@ func (l *Ledger) Sweep(ctx context.Context, policy Policy) ([]Outcome, error) {
 
 // Release tears an attachment down now.
 func (l *Ledger) Release(ctx context.Context, key state.Key, options ReleaseOptions) error {
-	return l.engine().Release(ctx, key, options)
+	return teardown.Release(ctx, l.engine, key, options)
 }
 
 // Disown drops the pins and records of a network's live attachments without any DEL.
 func (l *Ledger) Disown(ctx context.Context, network string) (dropped int, failures error) {
-	return l.engine().Disown(ctx, network)
+	return teardown.DisownNetwork(ctx, l.engine, network)
 }
 
 // RunReaper reaps until the ledger is empty. It returns at once if another reaper is doing so.
 func (l *Ledger) RunReaper(strayGrace time.Duration) error {
-	return detach.Serve(l.store, strayGrace, l.messages)
+	return detach.Serve(l.engine.Store, strayGrace, l.engine.Messages)
 }

@@ -8,8 +8,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -33,33 +31,11 @@ func calledAsShim() (s shim, called bool) {
 	if s.plugin = filepath.Base(os.Args[0]); s.plugin == Type {
 		return s, false
 	}
-	if s.dir, called = shimDir(filepath.Dir(os.Args[0])); !called {
+	if s.dir, called = netconf.ResolveShimDir(filepath.Dir(os.Args[0])); !called {
 		return s, false
 	}
-	s.cniPath = withoutShims(append(filepath.SplitList(os.Getenv("CNI_PATH")), s.dir))
+	s.cniPath = netconf.WithoutShims(append(filepath.SplitList(os.Getenv("CNI_PATH")), s.dir))
 	return s, true
-}
-
-// withoutShims returns the CNI_PATH that the caller would have without shims.
-func withoutShims(dirs []string) string {
-	var plain []string
-	for _, dir := range dirs {
-		// Multus's binDir has taken the place of the plugins' directory.
-		if resolved, isShims := shimDir(dir); !isShims {
-			plain = append(plain, ledger.Absolute(dir))
-		} else if parent := filepath.Dir(resolved); !slices.Contains(dirs, parent) && !slices.Contains(plain, parent) {
-			plain = append(plain, parent)
-		}
-	}
-	return strings.Join(plain, ":")
-}
-
-// shimDir reports whether dir is a directory of shims, or a link to one.
-func shimDir(dir string) (resolved string, is bool) {
-	if resolved = filepath.Clean(ledger.Absolute(dir)); filepath.Base(resolved) != netconf.ShimDir {
-		resolved, _ = filepath.EvalSymlinks(resolved)
-	}
-	return resolved, filepath.Base(resolved) == netconf.ShimDir
 }
 
 func (s shim) main() int {

@@ -210,8 +210,8 @@ func (f *File) Close() {
 	_ = f.file.Close()
 }
 
-// Busy reports whether an operation has the record open.
-func (s Store) Busy(name Name) bool { return lock.Held(s.RecordPath(name)) }
+// Busy reports whether an operation has the record open, or may have.
+func (s Store) Busy(name Name) bool { return !lock.Free(s.RecordPath(name)) }
 
 // readBuffers spares a pass over many records from making garbage of their reserves.
 var readBuffers = sync.Pool{New: func() any { return new([4 * reserve]byte) }}

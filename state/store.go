@@ -74,16 +74,25 @@ func (s Store) reaperLockName(view pin.View, bootID string) string {
 }
 
 // ReaperRuns reports whether any reaper is watching this ledger.
-func (s Store) ReaperRuns() bool { return s.anyHeld(reaperLockPrefix + s.tag()) }
-
-// ReaperRunsIn is ReaperRuns for one boot, and the view's network and PID namespaces.
-func (s Store) ReaperRunsIn(view pin.View, bootID string) bool {
-	return s.anyHeld(s.reaperLockName(view, bootID))
+func (s Store) ReaperRuns() bool {
+	paths, _ := s.locks(reaperLockPrefix + s.tag())
+	return slices.ContainsFunc(paths, lock.Held)
 }
 
-func (s Store) anyHeld(prefix string) bool {
-	names, _ := fileNames(s.locksDir())
-	return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) && lock.Held(s.LockPath(name)) })
+// ReaperRunsIn reports whether one runs, or may run, in one boot and the view's network and PID namespaces.
+func (s Store) ReaperRunsIn(view pin.View, bootID string) bool {
+	paths, err := s.locks(s.reaperLockName(view, bootID))
+	return err != nil || len(slices.DeleteFunc(paths, lock.Free)) > 0
+}
+
+func (s Store) locks(prefix string) (paths []string, err error) {
+	names, err := fileNames(s.locksDir())
+	for _, name := range names {
+		if strings.HasPrefix(name, prefix) {
+			paths = append(paths, s.LockPath(name))
+		}
+	}
+	return paths, err
 }
 
 // Exists reports whether dataDir has ever been prepared.

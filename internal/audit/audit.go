@@ -1,17 +1,19 @@
 // Package audit finds what dead pods have left on a node, whether or not they
-// passed through the ledger, and gives it back.
-//
-// evidence.go looks at the node, judge.go says what may be live, leaks.go lists
-// the rest, and fix.go acts on that list.
+// passed through the ledger, and gives it back. It is a loop over the sources in
+// package residue, whose items package liveness judges.
 package audit
 
 import (
+	"cmp"
+	"fmt"
 	"io"
-	"net/netip"
+	"slices"
 	"time"
 
-	"cni-ledger/internal/claims"
-	"cni-ledger/internal/hostlocal"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/residue"
 	"cni-ledger/state"
 )
 
@@ -26,25 +28,20 @@ type Auditor struct {
 	MinAge time.Duration
 	// Messages gets warnings, and what plugins say on stderr.
 	Messages io.Writer
+	// Unread says what of the configs could not be read.
+	Unread []error
+
+	// node is set only by tests.
+	node node.Node
 }
-
-// A Kind is a kind of leak.
-type Kind string
-
-// The kinds.
-const (
-	Address    Kind = "address"
-	Attachment Kind = "attachment"
-	Rule       Kind = "rule"
-)
 
 // A Leak is one thing that a dead pod has left.
 type Leak struct {
-	Kind        Kind   `json:"kind"`
-	Network     string `json:"network"`
-	ContainerID string `json:"containerID"`
-	Address     string `json:"address"`
-	Reason      string `json:"reason"`
+	Kind        residue.Kind `json:"kind"`
+	Network     string       `json:"network"`
+	ContainerID string       `json:"containerID"`
+	Address     string       `json:"address"`
+	Reason      string       `json:"reason"`
 	// Pod is namespace/name, where a cache or the ledger knows.
 	Pod string `json:"pod,omitempty"`
 	// Since is when its pod was added, if that is known.
@@ -52,11 +49,7 @@ type Leak struct {
 	// Kept says why a fix leaves it.
 	Kept string `json:"kept,omitempty"`
 
-	// One of these is the thing itself.
-	lease   *hostlocal.Lease
-	entry   *claims.Entry
-	damaged *damagedEntry
-	rules   *ruleSet
+	item residue.Item
 	// awaitsDel is set while an entry or a record of its container can still reach it.
 	awaitsDel bool
 }
@@ -66,45 +59,65 @@ type Report struct {
 	Networks []Network
 	Leaks    []Leak
 	// Unchecked names what could not be judged.
-	Unchecked []string
+	Unchecked []residue.Gap
 	// Young counts what looks dead, and is spared only for its age.
 	Young int
 }
 
-// A Network sums up one network.
-type Network struct {
-	Name  string
-	Pools []Fill
-	// Live counts its live attachments, and Protected those of them that the ledger holds.
-	Live, Protected int
-}
-
-// A Fill says how full a pool is.
-type Fill struct {
-	// Pool is nil for leases that no known pool has.
-	Pool hostlocal.Pool
-	Used int
-	// guessed is set if no config gives the pool.
-	guessed bool
-}
-
 // Run looks at the node, and changes nothing.
 func (a *Auditor) Run() (*Report, error) {
-	e, err := a.gather()
+	l, err := a.look()
 	if err != nil {
 		return nil, err
 	}
-	j := newJudge(e, a.MinAge)
-	return j.report(j.leaks()), nil
+	return l.report, nil
 }
 
-func (j *judge) report(leaks []Leak) *Report {
-	return &Report{Networks: j.networks(), Leaks: leaks, Unchecked: j.unchecked(), Young: j.young}
-}
-
-func firstText(addresses []netip.Addr) string {
-	if len(addresses) == 0 {
-		return ""
+// judge makes the report.
+func (l *look) judge(minAge time.Duration) {
+	all := liveness.Conclude(&l.snapshot)
+	l.report = &Report{Networks: l.networks(all), Unchecked: l.unchecked()}
+	for _, source := range residue.Sources {
+		for _, item := range l.listings[source].Items {
+			f := all.Judge(item.Leftover, minAge)
+			if f.Young {
+				l.report.Young++
+			}
+			if !f.Spared {
+				l.report.Leaks = append(l.report.Leaks, newLeak(source.Kind, item, f))
+			}
+		}
 	}
-	return addresses[0].String()
+	slices.SortStableFunc(l.report.Leaks, func(a, b Leak) int {
+		return cmp.Or(cmp.Compare(a.Network, b.Network), a.Since.Compare(b.Since))
+	})
+}
+
+func newLeak(kind residue.Kind, item residue.Item, f liveness.Finding) Leak {
+	leak := Leak{
+		Kind: kind, Network: f.Network, ContainerID: f.ContainerID, Pod: f.Pod, Since: f.Since,
+		Reason: cmp.Or(item.Flaw, item.Subject+f.Reason), Kept: f.Doubt, item: item, awaitsDel: f.AwaitsDel,
+	}
+	if len(item.Addresses) > 0 {
+		leak.Address = item.Addresses[0].String()
+	}
+	return leak
+}
+
+// unchecked adds to the failures what the plugins in use leave where no source looks.
+func (l *look) unchecked() []residue.Gap {
+	gaps := l.gaps
+	add := func(network, plugin, what string) {
+		gaps = append(gaps, residue.Gap{Network: network, Text: fmt.Sprintf("%s: %s's %s", network, plugin, what)})
+	}
+	for network, d := range l.scope.Delegates() {
+		if what := netconf.Unaudited(d.Type); what != "" {
+			add(network, d.Type, what)
+		}
+		if ipam := netconf.IPAMOf(d); ipam != "" && netconf.Unaudited(ipam) != "" {
+			add(network, ipam, "addresses")
+		}
+	}
+	slices.SortFunc(gaps, func(a, b residue.Gap) int { return cmp.Compare(a.Text, b.Text) })
+	return slices.Compact(gaps)
 }

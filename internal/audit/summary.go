@@ -3,16 +3,36 @@ package audit
 import (
 	"encoding/json"
 	"maps"
+	"net/netip"
 	"slices"
 
 	"cni-ledger/internal/hostlocal"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/metrics"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/residue"
 	"cni-ledger/state"
 )
 
+// A Network sums up one network.
+type Network struct {
+	Name  string
+	Pools []Fill
+	// Live counts its live attachments, and Protected those of them that the ledger holds.
+	Live, Protected int
+}
+
+// A Fill says how full a pool is.
+type Fill struct {
+	// Pool is nil for leases that no known pool has.
+	Pool hostlocal.Pool
+	Used int
+	// guessed is set if no config gives the pool.
+	guessed bool
+}
+
 // networks leaves out loopback's and Multus's own, which hold nothing.
-func (j *judge) networks() (sorted []Network) {
+func (l *look) networks(all *liveness.Containers) (sorted []Network) {
 	networks := map[string]*Network{}
 	get := func(name string) *Network {
 		if networks[name] == nil {
@@ -20,31 +40,32 @@ func (j *judge) networks() (sorted []Network) {
 		}
 		return networks[name]
 	}
-	for name, chains := range j.chains {
+	for name, chains := range l.scope.Chains {
 		if slices.ContainsFunc(chains[0].Delegates, func(d state.Delegate) bool { return netconf.WantsShim(d.Type) }) {
 			get(name).Pools = configuredPools(chains)
 		}
 	}
 	protected := map[state.Key]bool{}
-	for _, entry := range j.entries {
-		if entry.inode != 0 && networks[entry.Network] != nil {
+	for _, entry := range all.Entries {
+		if entry.Inode != 0 && networks[entry.Network] != nil {
 			protected[entry.Key] = false
 			get(entry.Network).addPoolOf(entry.Result)
 		}
 	}
-	for _, lease := range j.leases {
-		get(lease.Network()).count(lease)
-		if lease.IfName != "" && j.container(lease.ContainerID).alive && j.inUse[lease.Address.String()] {
-			protected[state.Key{Network: lease.Network(), ContainerID: lease.ContainerID, IfName: lease.IfName}] = false
+	for _, lease := range all.Leases {
+		get(lease.Network).count(lease.Addresses[0])
+		if lease.IfName != "" && all.Uses(lease.ContainerID, lease.Addresses[0]) {
+			protected[lease.Key] = false
 		}
 	}
-	for _, rec := range j.records {
-		if rec.mayLive {
-			protected[rec.Key] = rec.pinned
+	for _, rec := range all.Records {
+		if rec.MayLive {
+			protected[rec.Key] = rec.Pinned()
 		}
 	}
 	for key, isProtected := range protected {
-		if get(key.Network).Live++; isProtected {
+		get(key.Network).Live++
+		if isProtected {
 			get(key.Network).Protected++
 		}
 	}
@@ -78,14 +99,15 @@ func (n *Network) addPoolOf(result json.RawMessage) {
 	var fields struct{ IPs []hostlocal.Assigned }
 	_ = json.Unmarshal(result, &fields)
 	for _, ip := range fields.IPs {
-		if pool := ip.Pool(); pool.Size().Sign() > 0 && !slices.ContainsFunc(n.Pools, func(fill Fill) bool { return fill.Pool.Has(ip.Address.Addr()) }) {
+		known := slices.ContainsFunc(n.Pools, func(fill Fill) bool { return fill.Pool.Has(ip.Address.Addr()) })
+		if pool := ip.Pool(); pool.Size().Sign() > 0 && !known {
 			n.Pools = append(n.Pools, Fill{Pool: pool, guessed: true})
 		}
 	}
 }
 
-func (n *Network) count(lease hostlocal.Lease) {
-	i := slices.IndexFunc(n.Pools, func(fill Fill) bool { return fill.Pool.Has(lease.Address) })
+func (n *Network) count(address netip.Addr) {
+	i := slices.IndexFunc(n.Pools, func(fill Fill) bool { return fill.Pool.Has(address) })
 	if i < 0 {
 		i = slices.IndexFunc(n.Pools, func(fill Fill) bool { return fill.Pool == nil })
 	}
@@ -100,7 +122,7 @@ func (r *Report) Tallies() []metrics.Tally {
 	byName := map[string]*metrics.Tally{}
 	get := func(name string) *metrics.Tally {
 		if byName[name] == nil {
-			byName[name] = &metrics.Tally{Network: name, Leaks: map[string]int{string(Address): 0, string(Attachment): 0, string(Rule): 0}}
+			byName[name] = r.emptyTally(name)
 		}
 		return byName[name]
 	}
@@ -110,9 +132,29 @@ func (r *Report) Tallies() []metrics.Tally {
 	for _, leak := range r.Leaks {
 		get(leak.Network).Leaks[string(leak.Kind)]++
 	}
+	for _, gap := range r.Unchecked {
+		if gap.Network != "" || len(byName) == 0 {
+			get(gap.Network)
+		}
+	}
 	tallies := []metrics.Tally{}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		tallies = append(tallies, *byName[name])
 	}
 	return tallies
+}
+
+// emptyTally has no count for a source that has failed, since 0 would be a guess.
+func (r *Report) emptyTally(network string) *metrics.Tally {
+	tally := &metrics.Tally{Network: network, Leaks: map[string]int{}}
+	for _, source := range residue.Sources {
+		tally.Leaks[string(source.Kind)] = 0
+	}
+	for _, gap := range r.Unchecked {
+		if gap.Network == "" || gap.Network == network {
+			tally.Unchecked++
+			delete(tally.Leaks, string(gap.Kind))
+		}
+	}
+	return tally
 }

@@ -1,8 +1,5 @@
-// Package claims answers who has something that an attachment had: its key, its
-// pod's name, an address, its MAC or its device.
-//
-// It asks the ledger, the runtimes' result caches and the node's namespaces,
-// since a successor may never have passed through us.
+// Package claims says what of an attachment can pass to another pod: its key, its
+// pod's name, an address, its MAC or its device. Its index finds the records that share one.
 package claims
 
 import (
@@ -16,16 +13,6 @@ import (
 	"cni-ledger/state"
 )
 
-// A Holder is the answer to "who has this now?".
-type Holder int
-
-// The zero Holder is Unknown, so that a question never asked proves nothing.
-const (
-	Unknown Holder = iota
-	Nobody
-	LivePod
-)
-
 // A Set is the claims of one attachment.
 type Set struct {
 	state.Key
@@ -37,11 +24,12 @@ type Set struct {
 }
 
 // Of returns what a record's config asks for and its result shows.
-func Of(rec *state.Record) Set { return newSet(&rec.Intent, parseResult(rec.Result, rec.IfName)) }
+func Of(rec *state.Record) Set { return New(&rec.Intent, ParseResult(rec.Result, rec.IfName)) }
 
-func newSet(intent *state.Intent, shown result) Set {
+// New is Of for an attachment that has no record.
+func New(intent *state.Intent, shown Result) Set {
 	requests := netconf.RequestsOf(&intent.Chain, intent.CNIArgs)
-	s := Set{Key: intent.Key, Addresses: slices.Clone(shown.addresses), Devices: requests.Devices}
+	s := Set{Key: intent.Key, Addresses: slices.Clone(shown.Addresses), Devices: requests.Devices}
 	if namespace, name := intent.Pod(); name != "" {
 		s.Pod = strings.TrimPrefix(namespace+"/"+name, "/")
 	}
@@ -50,7 +38,7 @@ func newSet(intent *state.Intent, shown result) Set {
 			s.Addresses = append(s.Addresses, address)
 		}
 	}
-	for _, text := range append(requests.MACs, shown.mac) {
+	for _, text := range append(requests.MACs, shown.MAC) {
 		if mac := canonicalMAC(text); mac != "" && !slices.Contains(s.MACs, mac) {
 			s.MACs = append(s.MACs, mac)
 		}
@@ -63,67 +51,81 @@ func (s Set) IsEmpty() bool { return len(s.hashes()) == 0 }
 
 // Covers reports whether the set has each of the other's claims.
 func (s Set) Covers(other Set) bool {
-	return len(common(other.hashes(), s.hashes())) == len(other.hashes())
+	return len(Common(other.hashes(), s.hashes())) == len(other.hashes())
 }
 
 // Shares reports whether the sets have a claim besides the key in common.
 func (s Set) Shares(other Set) bool {
-	return s.sharesName(other) || s.SharesAddress(other) || s.SharesDevice(other) || len(common(s.MACs, other.MACs)) > 0
+	return s.SharesName(other) || s.SharesAddress(other) || s.SharesDevice(other) || len(Common(s.MACs, other.MACs)) > 0
 }
 
 // SharesAddress reports whether the sets have an address in common.
-func (s Set) SharesAddress(other Set) bool { return len(common(s.Addresses, other.Addresses)) > 0 }
+func (s Set) SharesAddress(other Set) bool { return len(Common(s.Addresses, other.Addresses)) > 0 }
 
 // SharesDevice reports whether the sets have a device ID in common.
-func (s Set) SharesDevice(other Set) bool { return len(common(s.Devices, other.Devices)) > 0 }
+func (s Set) SharesDevice(other Set) bool { return len(Common(s.Devices, other.Devices)) > 0 }
 
-func (s Set) sharesName(other Set) bool {
+// SharesName reports whether the sets are one pod name's, on one network and ifname.
+func (s Set) SharesName(other Set) bool {
 	return s.Pod != "" && s.Pod == other.Pod && s.Network == other.Network && s.IfName == other.IfName
 }
 
-// owner names the set's pod in a message.
-func (s Set) owner() string {
+// Owner names the set's pod in a message.
+func (s Set) Owner() string {
 	if s.Pod == "" {
 		return "container " + s.ContainerID
 	}
 	return "pod " + s.Pod + " (container " + s.ContainerID + ")"
 }
 
-func common[T comparable](a, b []T) []T {
+// Common returns the items of a that b has too.
+func Common[T comparable](a, b []T) []T {
 	return slices.DeleteFunc(slices.Clone(a), func(item T) bool { return !slices.Contains(b, item) })
 }
 
-// A result is what a CNI result of any version says about one ifname.
-type result struct {
-	addresses []netip.Addr
-	// hasLink is set if it lists the ifname in a sandbox, or is too old to list any.
-	hasLink      bool
-	mac, sandbox string
+// A Result is what a CNI result of any version says about one ifname.
+type Result struct {
+	Version   string
+	Addresses []netip.Addr
+	// HasLink is set if it lists the ifname in a sandbox, or is too old to list any.
+	HasLink      bool
+	MAC, Sandbox string
 }
 
-func parseResult(data json.RawMessage, ifname string) (r result) {
+// ParseResult takes what it can read.
+func ParseResult(data json.RawMessage, ifname string) (r Result) {
 	var fields struct {
+		CNIVersion string
 		Interfaces []struct{ Name, MAC, Sandbox string }
 		IPs        []struct{ Address string }
 		IP4, IP6   struct{ IP string }
 	}
 	_ = json.Unmarshal(data, &fields)
-	r.hasLink = fields.IP4.IP+fields.IP6.IP != ""
+	r.Version, r.HasLink = fields.CNIVersion, fields.IP4.IP+fields.IP6.IP != ""
 	texts := []string{fields.IP4.IP, fields.IP6.IP}
 	for _, ip := range fields.IPs {
 		texts = append(texts, ip.Address)
 	}
 	for _, text := range texts {
 		if address, valid := parseAddress(text); valid {
-			r.addresses = append(r.addresses, address)
+			r.Addresses = append(r.Addresses, address)
 		}
 	}
 	for _, link := range fields.Interfaces {
 		if link.Name == ifname && link.Sandbox != "" {
-			r.hasLink, r.mac, r.sandbox = true, canonicalMAC(link.MAC), link.Sandbox
+			r.HasLink, r.MAC, r.Sandbox = true, canonicalMAC(link.MAC), link.Sandbox
 		}
 	}
 	return r
+}
+
+// Includes reports whether the result has the record's, to which later plugins may have added.
+func (r Result) Includes(rec *state.Record) bool {
+	ours := ParseResult(rec.Result, rec.IfName)
+	if len(ours.Addresses) == 0 {
+		return r.MAC == ours.MAC
+	}
+	return len(Common(ours.Addresses, r.Addresses)) == len(ours.Addresses)
 }
 
 // parseAddress accepts a prefix length. It rejects what every namespace has for itself.

@@ -51,7 +51,7 @@ func (s Set) hashes() (hashes []string) {
 
 // Allocating reports whether an ADD has yet to learn its address.
 func Allocating(rec *state.Record) bool {
-	return rec.State == state.Adding && len(parseResult(rec.Result, rec.IfName).addresses) == 0
+	return rec.State == state.Adding && len(ParseResult(rec.Result, rec.IfName).Addresses) == 0
 }
 
 // A Phase is a moment at which a record can clash with any other of its network.

@@ -6,13 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
@@ -48,16 +45,4 @@ func start(binary string, store state.Store, strayGrace time.Duration) (pid int,
 	}
 	go func() { _ = cmd.Wait() }() // A reaper outlives a successor that fails, and must not keep its zombie.
 	return cmd.Process.Pid, nil
-}
-
-// closeInheritedFiles closes what the runtime leaked to the plugin, and the
-// plugin to us. Whatever Go opens is marked close-on-exec.
-func closeInheritedFiles() {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > unix.Stderr && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Close(fd)
-		}
-	}
 }

@@ -8,11 +8,10 @@ import (
 	"runtime/debug"
 	"time"
 
-	"cni-ledger/internal/ledger"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/internal/reaper"
 	"cni-ledger/lock"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 const (
@@ -24,7 +23,7 @@ const (
 // Serve reaps until the ledger is empty. It returns at once if another reaper is doing so.
 func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) error {
 	ownPath()
-	closeInheritedFiles()
+	kernel.CloseInheritedFiles()
 	r, monitor := newReaper(store, strayGrace, messages)
 	defer r.Wait()
 	var broken os.FileInfo
@@ -49,10 +48,10 @@ func Serve(store state.Store, strayGrace time.Duration, messages io.Writer) erro
 	}
 }
 
-func newReaper(store state.Store, strayGrace time.Duration, messages io.Writer) (*reaper.Reaper, *ledger.Monitor) {
+func newReaper(store state.Store, strayGrace time.Duration, messages io.Writer) (*reaper.Reaper, *reaper.Monitor) {
 	debug.SetGCPercent(25)
-	monitor := ledger.New(store, ledger.Reaper, messages).Monitor()
-	return reaper.New(monitor, reaper.Clock{Now: time.Now, After: time.After}, strayGrace, func(ledger.Outcome) { debug.FreeOSMemory() }), monitor
+	monitor := reaper.NewMonitor(store, messages)
+	return reaper.New(monitor, reaper.SystemClock, strayGrace, func(reaper.Outcome) { debug.FreeOSMemory() }), monitor
 }
 
 // lockReaper returns nils if another reaper has the lock.
@@ -60,7 +59,7 @@ func lockReaper(store state.Store) (*lock.Lock, error) {
 	if err := store.PrepareRunDir(); err != nil {
 		return nil, err
 	}
-	for path := store.ReaperLockPath(pin.CurrentView(), pin.BootID()); ; time.Sleep(time.Millisecond) {
+	for path := reaper.LockPath(store); ; time.Sleep(time.Millisecond) {
 		// Try also fails while someone's lock.Held has a shared lock.
 		if held, err := lock.Try(path); !errors.Is(err, lock.ErrBusy) {
 			return held, err
@@ -88,10 +87,13 @@ func runWhile(ctx context.Context, r *reaper.Reaper, holds func() bool) {
 // replacement returns the file that has taken our binary's path, unless it is
 // the one that was found broken and has not been written since.
 func replacement(broken os.FileInfo) os.FileInfo {
-	running, runningErr := os.Stat("/proc/self/exe")
+	running, runningErr := os.Stat(kernel.OwnBinary)
 	installed, err := os.Stat(ownPath())
-	if runningErr != nil || err != nil || os.SameFile(running, installed) ||
-		broken != nil && os.SameFile(broken, installed) && broken.ModTime().Equal(installed.ModTime()) && broken.Mode() == installed.Mode() {
+	if runningErr != nil || err != nil || os.SameFile(running, installed) {
+		return nil
+	}
+	isBroken := broken != nil && os.SameFile(broken, installed)
+	if isBroken && broken.ModTime().Equal(installed.ModTime()) && broken.Mode() == installed.Mode() {
 		return nil
 	}
 	return installed
@@ -103,7 +105,7 @@ func handOver(store state.Store, strayGrace time.Duration) bool {
 		return false
 	}
 	for deadline := time.Now().Add(handOverWait); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) {
+		if lock.Held(reaper.LockPath(store)) {
 			return true
 		}
 	}

@@ -9,18 +9,18 @@ import (
 	"syscall"
 	"time"
 
-	"cni-ledger/internal/host"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/reaper"
 	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // ServeSupervised is Serve for a process that something restarts. It takes the
 // place of a reaper that a call started, and stays until it is told to stop.
 func ServeSupervised(store state.Store, strayGrace time.Duration) error {
-	if pin.CurrentView().Mount != pin.HostMountNamespace() {
+	if kernel.CurrentView().Mount != kernel.HostMountNamespace() {
 		return errors.New("a supervised reaper must be in the mount namespace of PID 1")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
@@ -54,7 +54,7 @@ func leaveSuccessor(store state.Store, strayGrace time.Duration) error {
 		if binary, missing := delegate.Find(netconf.Type, rec.CNIPath); missing == nil && rec.Options.Reaper {
 			pid, err := start(binary, store, strayGrace)
 			if err == nil {
-				err = host.Release(pid)
+				err = kernel.MoveToHostCgroups(pid)
 			}
 			return err
 		}
@@ -65,22 +65,24 @@ func leaveSuccessor(store state.Store, strayGrace time.Duration) error {
 // takeOver deletes the lock of a reaper that a call started. Every release takes
 // that for the sign to finish its jobs and go, and until then the two are kept
 // apart by each attachment's own lock.
-func takeOver(store state.Store) (supervisor, reaper *lock.Lock, err error) {
+func takeOver(store state.Store) (supervisor, held *lock.Lock, err error) {
 	if err := store.PrepareRunDir(); err != nil {
 		return nil, nil, err
 	}
-	if supervisor, err = lock.Try(store.SupervisorLockPath(pin.CurrentView(), pin.BootID())); err != nil {
+	supervisor, err = lock.Try(store.SupervisorLockPath(kernel.CurrentView(), kernel.BootID()))
+	if err != nil {
 		return nil, nil, err
 	}
-	for reaper == nil && err == nil {
-		if reaper, err = lockReaper(store); reaper == nil && err == nil {
-			err = os.Remove(store.ReaperLockPath(pin.CurrentView(), pin.BootID()))
+	for held == nil && err == nil {
+		held, err = lockReaper(store)
+		if held == nil && err == nil {
+			err = os.Remove(reaper.LockPath(store))
 		}
 	}
 	if err != nil {
 		supervisor.Release()
 	}
-	return supervisor, reaper, err
+	return supervisor, held, err
 }
 
 // sleep reports whether the time passed before ctx ended.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -13,17 +14,22 @@ type Device struct {
 	noted   state.HostDevice
 	link    netlink.Link
 	netlink *netlink.Handle
+	// inside is nil on the host.
+	inside *Namespace
 }
 
 // Index returns the link's present index.
 func (d *Device) Index() int { return d.link.Attrs().Index }
+
+// HostName returns the name that it had on the host.
+func (d *Device) HostName() string { return d.noted.Name }
 
 // FindOnHost returns the device if it is on the host, or nil.
 func FindOnHost(noted state.HostDevice) (*Device, error) {
 	host := new(netlink.Handle)
 	alike, err := lookalikes(host, noted)
 	if link := identify(alike, noted, noted.Index); link != nil {
-		return &Device{noted, link, host}, nil
+		return &Device{noted, link, host, nil}, nil
 	}
 	return nil, err
 }
@@ -51,13 +57,13 @@ func (n *Namespace) Find(noted state.HostDevice, knownIndex int) (*Device, error
 	if link == nil {
 		return nil, err
 	}
-	return &Device{noted, link, n.netlink}, nil
+	return &Device{noted, link, n.netlink, n}, nil
 }
 
 // lookalikes returns the links that have what no move changes. That alone proves
 // nothing: ports share a bus address, and each namespace counts indexes from 1.
 func lookalikes(in *netlink.Handle, noted state.HostDevice) ([]netlink.Link, error) {
-	links, err := dump(in.LinkList)
+	links, err := kernel.Dump(in.LinkList)
 	return slices.DeleteFunc(links, func(link netlink.Link) bool {
 		attrs := link.Attrs()
 		return noted.Index == 0 || isLoopback(link) || link.Type() != noted.Kind || attrs.ParentIndex != noted.Parent ||

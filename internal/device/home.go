@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -49,16 +50,14 @@ func RestoreLinkless(noted state.HostDevice) error {
 	return restoreVF(noted.VF, func() error { return nil })
 }
 
-// SendHome moves a device from the namespace to the host, and returns its name
+// Return moves a device from its namespace to the host, and returns its name
 // there. Restore it first: once it is on the host, another pod may take it.
-func (n *Namespace) SendHome(d *Device) (name string, err error) {
-	return n.moveToHost(d.link, d.noted.Name)
-}
+func (d *Device) Return() (name string, err error) { return d.inside.moveToHost(d.link, d.noted.Name) }
 
 // moveToHost moves and renames in one request, so that a kill cannot part them.
 // If the name is taken it uses the kernel's own fallback, devN.
 func (n *Namespace) moveToHost(link netlink.Link, name string) (string, error) {
-	host, err := os.Open("/proc/thread-self/ns/net")
+	host, err := os.Open(kernel.Self.Path("ns/net"))
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 )
 
@@ -17,7 +18,7 @@ func Note(ids []string) (noted []state.HostDevice) {
 	if len(ids) == 0 {
 		return nil
 	}
-	links, _ := dump(netlink.LinkList)
+	links, _ := kernel.Dump(netlink.LinkList)
 	for _, id := range ids {
 		d, found := noteOne(id, links)
 		if found && !slices.ContainsFunc(noted, func(other state.HostDevice) bool { return other.Index == d.Index && other.Bus == d.Bus }) {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"cni-ledger/internal/node/kernel"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -14,7 +16,7 @@ const placeholderAlias = "cni-ledger placeholder"
 // host: its peer's name and routes, its VLAN ID, its address on a master. A link
 // that leads nowhere takes its index, name, MAC and addresses, for a later DEL to read.
 func (n *Namespace) swapForPlaceholder(link netlink.Link) error {
-	addresses, err := dump(func() ([]netlink.Addr, error) { return n.netlink.AddrList(link, netlink.FAMILY_ALL) })
+	addresses, err := kernel.Dump(func() ([]netlink.Addr, error) { return n.netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err == nil {
 		err = n.netlink.LinkDel(link)
 	}
@@ -39,7 +41,7 @@ func isPhysical(link netlink.Link) bool { return link.Type() == "device" || link
 // Evict does to each link that keep rejects what the end of the namespace
 // would: a virtual one gives way to a placeholder, and a physical one goes to the host as it is.
 func (n *Namespace) Evict(keep func(index int, name string, physical bool) bool) (moved []string, err error) {
-	links, err := dump(n.netlink.LinkList)
+	links, err := kernel.Dump(n.netlink.LinkList)
 	for _, link := range links {
 		switch attrs := link.Attrs(); {
 		case isLoopback(link) || attrs.Alias == placeholderAlias || keep(attrs.Index, attrs.Name, isPhysical(link)):

@@ -39,9 +39,9 @@ type Lease struct {
 // Network returns the name of the lease's network.
 func (l Lease) Network() string { return filepath.Base(filepath.Dir(l.Path)) }
 
-// Same reports whether the two are one writing of one file.
-func (l Lease) Same(other Lease) bool {
-	return l.Path == other.Path && l.inode == other.inode && l.Written.Equal(other.Written) && l.ContainerID == other.ContainerID && l.Empty == other.Empty
+// Version tells one writing of the file from another.
+func (l Lease) Version() string {
+	return fmt.Sprint(l.inode, l.Written.UnixNano(), l.Empty, l.ContainerID)
 }
 
 // Read returns the leases in one network's directory.
@@ -64,7 +64,8 @@ func read(path string) (lease Lease, found bool) {
 	if notLease != nil || errors.Is(err, fs.ErrNotExist) {
 		return lease, false
 	}
-	if lease = (Lease{Path: path, Address: address.Unmap(), Err: err}); err != nil {
+	lease = Lease{Path: path, Address: address.Unmap(), Err: err}
+	if err != nil {
 		return lease, true
 	}
 	lease.Written, lease.inode = info.ModTime(), info.Sys().(*syscall.Stat_t).Ino
@@ -80,7 +81,8 @@ func read(path string) (lease Lease, found bool) {
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, 4096))
 	words := append(strings.Fields(strings.Trim(string(data), "\x00")), "", "")
-	if lease.Empty, lease.Err = words[0] == "" && err == nil, err; utils.ValidateContainerID(words[0]) == nil {
+	lease.Empty, lease.Err = words[0] == "" && err == nil, err
+	if utils.ValidateContainerID(words[0]) == nil {
 		lease.ContainerID, lease.IfName = words[0], words[1]
 	}
 	return lease, true
@@ -89,28 +91,27 @@ func read(path string) (lease Lease, found bool) {
 // lockWait is short, as host-local holds its lock only while it reads and writes its files.
 const lockWait = 4 * time.Second
 
-// Remove deletes leases of one network, under host-local's lock. It leaves one
+// Remove deletes leases, and says by path how each removal ended. It leaves one
 // that has changed since it was read: its address has been given out again.
-func Remove(ctx context.Context, leases []Lease) (removed []Lease, failures error) {
-	if len(leases) == 0 {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	lock := flock.New(filepath.Join(filepath.Dir(leases[0].Path), "lock"))
-	defer lock.Close()
-	if locked, err := lock.TryLockContext(ctx, time.Millisecond); !locked {
-		return nil, fmt.Errorf("take host-local's lock %s: %w", lock.Path(), err)
-	}
+func Remove(ctx context.Context, leases []Lease) map[string]error {
+	networks, outcomes := map[string][]Lease{}, map[string]error{}
 	for _, lease := range leases {
-		if now, found := read(lease.Path); !found || now.Err != nil || !now.Same(lease) {
-			continue
-		}
-		if err := os.Remove(lease.Path); err != nil {
-			failures = errors.Join(failures, err)
-		} else {
-			removed = append(removed, lease)
-		}
+		networks[filepath.Dir(lease.Path)] = append(networks[filepath.Dir(lease.Path)], lease)
 	}
-	return removed, failures
+	for dir, own := range networks {
+		lock := flock.New(filepath.Join(dir, "lock"))
+		limited, cancel := context.WithTimeout(ctx, lockWait)
+		locked, err := lock.TryLockContext(limited, time.Millisecond)
+		cancel()
+		for _, lease := range own {
+			now, found := read(lease.Path)
+			if !locked {
+				outcomes[lease.Path] = fmt.Errorf("it could not be removed: take host-local's lock %s: %w", lock.Path(), err)
+			} else if found && now.Err == nil && now.Version() == lease.Version() {
+				outcomes[lease.Path] = os.Remove(lease.Path)
+			}
+		}
+		_ = lock.Close()
+	}
+	return outcomes
 }

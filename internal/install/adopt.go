@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/internal/claims"
 	"cni-ledger/internal/console"
 	"cni-ledger/internal/detach"
 	"cni-ledger/internal/ledger"
-	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/plugin/delegate"
 )
 
@@ -37,21 +37,30 @@ func (s *Session) adoptRunning() {
 
 // adoptAll is silent where it sees no pod, as in a container, unless asked is set.
 func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
-	entries, failures := claims.Entries()
+	networks, _ := s.Networks()
+	observer := s.ledger(s.Store).Observer()
+	var entries []*node.Entry
 	var paths []string
-	for _, entry := range entries {
-		paths = append(paths, entry.Path)
+	for entry, err := range observer.Node.Cache() {
+		if entry != nil {
+			entries, paths = append(entries, entry), append(paths, entry.Path)
+		} else if observer.MayHidePod(err) {
+			s.warn("%v; if its pod runs, it is not adopted", err)
+		}
 	}
-	if err := liveness.Blind(paths); err != nil && (asked || len(entries) > 0) {
+	if err := kernel.Blind(paths); err != nil && (asked || len(entries) > 0) {
 		return nil, fmt.Errorf("cannot see the whole node from here, so no running pod is adopted: %w; "+
 			"run %s as root on the node itself", err, s.command("adopt"))
 	}
-	networks, _ := s.Networks()
 	// Newest first: of two cache entries that fit one link, the older is a dead pod's.
-	slices.SortFunc(entries, func(a, b *claims.Entry) int { return b.Written.Compare(a.Written) })
+	slices.SortFunc(entries, func(a, b *node.Entry) int { return b.Written.Compare(a.Written) })
 	adopted := 0
 	for _, entry := range entries {
-		if id, _ := entry.LiveIn(); id.Inode == 0 || entry.RunsNetworks {
+		id, err := observer.LiveIn(entry)
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s is not adopted: %w", entry.Key, err))
+		}
+		if err != nil || id.Inode == 0 || entry.RunsNetworks {
 			continue
 		}
 		config, shimmed := s.adoptingConfig(networks, entry)
@@ -74,9 +83,8 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 	return unprotected, failures
 }
 
-func (s *Session) adopt(entry *claims.Entry, config *netconf.Config, shimmed bool) (done bool, err error) {
-	request := ledger.ForEntry(entry, config)
-	request.CNIPath = s.PluginPath()
+func (s *Session) adopt(entry *node.Entry, config *netconf.Config, shimmed bool) (done bool, err error) {
+	request := ledger.ForEntry(entry, config, s.PluginPath())
 	request.Messages = console.Lines{To: s.Stderr}
 	request.StartReaper = func() error {
 		// The installed copy, which an upgrade replaces.
@@ -94,7 +102,7 @@ func (s *Session) adopt(entry *claims.Entry, config *netconf.Config, shimmed boo
 }
 
 // adoptingConfig returns those of a cache entry's plugins whose DEL the ledger would get, or nil if there are none.
-func (s *Session) adoptingConfig(networks []conflist.Network, entry *claims.Entry) (_ *netconf.Config, shimmed bool) {
+func (s *Session) adoptingConfig(networks []conflist.Network, entry *node.Entry) (_ *netconf.Config, shimmed bool) {
 	cached := entry.Config().Chain
 	if len(cached.Delegates) == 0 {
 		return nil, false

@@ -12,8 +12,8 @@ import (
 
 	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // A doctor prints findings. Problems fail the command, and notes do not.
@@ -68,11 +68,11 @@ func (d *doctor) checkKernel() {
 	if err == nil && (major < 4 || major == 4 && minor < 18) {
 		d.problem("kernel "+release+" is older than 4.18", "upgrade the kernel")
 	}
-	if pin.BootID() == "" {
+	if kernel.BootID() == "" {
 		d.problem("the kernel's boot ID cannot be read, so a reboot would go unnoticed",
 			"mount /proc with /proc/sys readable")
 	}
-	netns, err := pin.NewStandIn()
+	netns, err := kernel.NewStandIn()
 	if err != nil {
 		d.problem(err.Error(), "run as root, on a kernel with network namespaces")
 		return

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"cni-ledger/cli/conflist"
-	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
@@ -49,7 +49,7 @@ func (s *Session) runtimeConfig() (*configFile, error) {
 // in its delegates' place, and CRI-O would then take a config that cannot work.
 func (s *Session) validate(chain state.Chain) error {
 	version := netconf.ChainVersion(&chain)
-	inContainer := liveness.Blind(nil) != nil
+	inContainer := kernel.Blind(nil) != nil
 	for _, d := range chain.Delegates {
 		binary, err := delegate.Find(d.Type, s.cniPath())
 		target, _ := os.Readlink(filepath.Join(s.BinDir, d.Type))

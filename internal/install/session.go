@@ -4,8 +4,12 @@ package install
 
 import (
 	"io"
+	"slices"
 
+	"cni-ledger/cli/conflist"
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/console"
+	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/runtimes"
 	"cni-ledger/state"
@@ -47,4 +51,19 @@ func (s *Session) StoreOf(entry *netconf.Config) state.Store {
 		store.RunDir = entry.Store.RunDir
 	}
 	return store
+}
+
+// Chains returns the plugins of each of the node's networks, by name. Of two configs with one name, the first counts.
+func Chains(networks []conflist.Network) map[string]state.Chain {
+	chains := map[string]state.Chain{}
+	for _, network := range slices.Backward(networks) {
+		chains[network.Name] = network.Plain
+	}
+	return chains
+}
+
+func (s *Session) ledger(store state.Store) *attachment.Ledger {
+	networks, _ := s.Networks()
+	messages := console.Lines{To: s.Stderr}
+	return &attachment.Ledger{Store: store, Messages: messages, Multus: multus.SettingsIn(Chains(networks))}
 }

@@ -9,12 +9,10 @@ import (
 	"os"
 	"slices"
 
-	"cni-ledger/internal/claims"
 	"cni-ledger/internal/console"
-	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 type uninstaller struct {
@@ -89,7 +87,7 @@ func (un *uninstaller) endShims() error {
 	}
 	store := un.StoreOf(un.ShimConfig())
 	un.stores = append(un.stores, store)
-	dropped, err := un.ledger(store).DisownShimmed(context.Background())
+	dropped, err := teardown.DisownShimmed(context.Background(), un.ledger(store))
 	un.reportDropped(dropped, "that came through shims")
 	return err
 }
@@ -97,7 +95,7 @@ func (un *uninstaller) endShims() error {
 func (un *uninstaller) purge() error {
 	for _, store := range un.stores {
 		records, err := console.Records(store, un.Stderr)
-		observer := liveness.Observer{Store: store, Census: new(pin.Census)}
+		observer := un.ledger(store).Observer()
 		switch {
 		case err != nil:
 			return err
@@ -110,9 +108,14 @@ func (un *uninstaller) purge() error {
 				records[0].Key, console.Suggest(store, "show", records[0].ContainerID))
 		}
 	}
-	if key, found := claims.CachedUser(slices.ContainsFunc(un.runtimes, isCRIO)); found {
+	user, doubt := un.ledger(un.Store).Observer().CachedUser(slices.ContainsFunc(un.runtimes, isCRIO))
+	if doubt != nil {
+		return fmt.Errorf("the binary stays, since a running pod may need it for its DEL: %w; see %s",
+			doubt, un.command("audit"))
+	}
+	if user != nil {
 		return fmt.Errorf("the binary stays: the DEL of %s will come from a cached config that names it; "+
-			"try again once that pod is gone", key)
+			"try again once that pod is gone", user.Key)
 	}
 	if err := os.Remove(un.binary()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -9,9 +9,8 @@ import (
 
 	"cni-ledger/cli/conflist"
 	"cni-ledger/internal/console"
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
-	"cni-ledger/state"
+	"cni-ledger/internal/teardown"
 )
 
 // Wrap puts a file's chains behind the ledger. Unless write is set, it only prints the result.
@@ -71,7 +70,7 @@ func (s *Session) saveUnwrapped(file *configFile) (failures error) {
 
 // dropRecords drops the records and pins of a network's live pods, with no DEL.
 func (s *Session) dropRecords(network conflist.Network) error {
-	dropped, err := s.ledger(s.StoreOf(network.Entry)).Disown(context.Background(), network.Name)
+	dropped, err := teardown.DisownNetwork(context.Background(), s.ledger(s.StoreOf(network.Entry)), network.Name)
 	s.reportDropped(dropped, "on network "+network.Name)
 	// Someone who only edits a file need not be allowed to read the ledger.
 	if errors.Is(err, os.ErrPermission) {
@@ -85,8 +84,4 @@ func (s *Session) reportDropped(count int, which string) {
 	if count > 0 {
 		s.say("let go of %s %s", console.Count(count, "live attachment", "live attachments"), which)
 	}
-}
-
-func (s *Session) ledger(store state.Store) *ledger.Ledger {
-	return ledger.New(store, ledger.Operator, console.Lines{To: s.Stderr})
 }

@@ -8,18 +8,20 @@ import (
 	"fmt"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // Add is the transaction: it hands a result to deliver, or leaves nothing behind.
 func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) error {
 	if r.isShim() && r.Config.PrevResult != nil {
-		if err := r.addStep(ctx, deliver); !errors.Is(err, errFirstStep) {
+		err := r.addStep(ctx, deliver)
+		if !errors.Is(err, errFirstStep) {
 			return err
 		}
 	}
@@ -28,37 +30,39 @@ func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) 
 		return err
 	}
 	defer entry.close()
-	a := entry.attachment
+	a := entry.Attachment
 	if entry.repeated {
-		return r.answer(a.rec, deliver)
+		return r.answer(a.Rec, deliver)
 	}
 
-	a.rec = entry.rec
-	if err := a.store(true); err != nil {
+	a.Rec = entry.rec
+	if err := a.Create(true); err != nil {
 		return r.refuse(a, cnierr.IO(err))
 	}
-	r.ensureReaper(a.rec)
+	r.ensureReaper(a.Rec)
 	r.removeTombstones()
 
-	if err = cnierr.IO(r.pin(entry.netns, a.rec)); err == nil {
+	err = cnierr.IO(r.pin(entry.netns, a.Rec))
+	if err == nil {
 		err = r.addFrom(ctx, entry, 0, deliver)
 	}
 	if err != nil {
-		return a.rollBack(err)
+		return rollBack(a, err)
 	}
 	return nil
 }
 
 // addFrom runs the delegates from a position on, commits, and delivers the result.
 func (r *Request) addFrom(ctx context.Context, entry *admission, first int, deliver func(json.RawMessage) error) error {
-	a := entry.attachment
+	a := entry.Attachment
 	var output []byte
 	err := entry.predecessors.claim(ctx, a)
-	for position := first; err == nil && position < len(a.rec.Steps); position++ {
+	for position := first; err == nil && position < len(a.Rec.Steps); position++ {
 		// The delegate gets the runtime's own path and not the pin: plugins
 		// remember it, report it in their result and pass it to daemons.
-		c := call{verb: "ADD", position: position, netns: r.Netns, input: r.Config.ShimInput}
-		if output, err = a.addDelegate(ctx, c, entry.netns); err == nil {
+		c := attachment.Call{Verb: "ADD", Position: position, Netns: r.Netns, Input: r.Config.ShimInput}
+		output, err = entry.addDelegate(ctx, c)
+		if err == nil {
 			// Its result may show an address that a dead pod had.
 			err = entry.predecessors.claim(ctx, a)
 		}
@@ -67,45 +71,46 @@ func (r *Request) addFrom(ctx context.Context, entry *admission, first int, deli
 		return err
 	}
 	if r.isShim() {
-		a.rec.Delayed = settleLimit - entry.predecessors.left
+		a.Rec.Delayed = teardown.DelayLimit - entry.predecessors.left
 	}
-	if err := a.commit(ctx); err != nil {
+	if err := commit(ctx, a); err != nil {
 		return err
 	}
 	if r.isShim() {
 		return printed(deliver(bytes.TrimSuffix(output, []byte("\n"))))
 	}
-	return r.answer(a.rec, deliver)
+	return r.answer(a.Rec, deliver)
 }
 
 // addDelegate returns what the delegate printed.
-func (a *attachment) addDelegate(ctx context.Context, c call, netns *pin.Namespace) (output []byte, err error) {
-	chain, position := &a.rec.Chain, c.position
+func (a *admission) addDelegate(ctx context.Context, c attachment.Call) (output []byte, err error) {
+	chain, position := &a.Rec.Chain, c.Position
 	d := chain.Delegates[position]
-	previous, err := netconf.InVersionOf(chain, d, a.rec.Result)
+	previous, err := netconf.InVersionOf(chain, d, a.Rec.Result)
 	if err != nil {
 		return nil, fmt.Errorf("%s: prevResult: %w", netconf.Describe(position, d), err)
 	}
 	if previous != nil {
-		c.extra = state.Object{"prevResult": previous}
+		c.Extra = state.Object{"prevResult": previous}
 	}
 
-	a.rec.BeginAdd(position, !claims.Allocating(a.rec))
+	a.Rec.BeginAdd(position, !claims.Allocating(a.Rec))
 	began := time.Now()
 	var result json.RawMessage
-	if err = a.beginCall(state.CallInfo{}); err == nil {
-		output, err = a.runCall(ctx, c)
+	err = a.BeginCall(state.CallInfo{})
+	if err == nil {
+		output, err = a.RunCall(ctx, c)
 	} else {
-		a.endCall()
-		err = notStarted(cnierr.IO(err))
+		a.EndCall()
+		err = attachment.NotStarted(cnierr.IO(err))
 	}
 	if err == nil {
 		result, err = delegate.ConvertResult(output, netconf.VersionOf(chain, d), netconf.ChainVersion(chain))
 		err = netconf.Redact(err, d.Config)
 	}
-	a.rec.EndAdd(position, result, time.Since(began), !errors.Is(err, delegate.ErrNotStarted), err)
-	link, linkErr := netns.LinkIndex(a.rec.IfName)
-	a.rec.NoteLink(position, link)
+	a.Rec.EndAdd(position, result, time.Since(began), !errors.Is(err, delegate.ErrNotStarted), err)
+	link, linkErr := a.netns.LinkIndex(a.Rec.IfName)
+	a.Rec.NoteLink(position, link)
 	if err != nil {
 		return nil, fmt.Errorf("%s failed ADD: %w", netconf.Describe(position, d), err)
 	}
@@ -114,13 +119,13 @@ func (a *attachment) addDelegate(ctx context.Context, c call, netns *pin.Namespa
 
 // commit must be on disk before the caller hears of success, or the reaper
 // would take a live pod for an interrupted ADD.
-func (a *attachment) commit(ctx context.Context) error {
+func commit(ctx context.Context, a *attachment.Attachment) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	a.rec.Commit()
-	a.publish()
-	return cnierr.IO(a.save())
+	a.Rec.Commit()
+	a.Publish()
+	return cnierr.IO(a.Save())
 }
 
 func (r *Request) answer(rec *state.Record, deliver func(json.RawMessage) error) error {
@@ -139,11 +144,13 @@ func printed(err error) error {
 }
 
 // rollBack gets fresh time, whatever ended the ADD.
-func (a *attachment) rollBack(cause error) error {
-	a.ledger.store.Count(state.Counters{Rollbacks: 1})
-	if err := a.teardown(context.Background(), &reason{occasion: rollback, cause: "ADD failed: " + cause.Error()}); err != nil {
+func rollBack(a *attachment.Attachment, cause error) error {
+	a.Store.Count(state.Counters{Rollbacks: 1})
+	why := &teardown.Reason{Trigger: teardown.Rollback, Cause: "ADD failed: " + cause.Error()}
+	if err := teardown.Run(context.Background(), a, why); err != nil {
 		// Only cause is wrapped, so that its CNI code is the one reported.
-		return fmt.Errorf("%w; the rollback of %s did not finish and will be retried: %s", cause, a.rec.Key, err.Error())
+		return fmt.Errorf("%w; the rollback of %s did not finish and %s: %s",
+			cause, a.Rec.Key, teardown.Outlook(a), err.Error())
 	}
-	return fmt.Errorf("%w; %s was rolled back", cause, a.rec.Key)
+	return fmt.Errorf("%w; %s was rolled back", cause, a.Rec.Key)
 }

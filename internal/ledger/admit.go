@@ -10,30 +10,30 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
-	"cni-ledger/internal/claims"
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/device"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // An admission is what an ADD holds once nothing stands in its way.
 type admission struct {
-	attachment *attachment
-	netns      *pin.Namespace
+	*attachment.Attachment
+	netns *kernel.Namespace
 	// rec is the ADD's record, not yet stored.
 	rec *state.Record
 	// repeated is set if the attachment's own record already answers this ADD.
 	repeated     bool
-	predecessors *settlement
+	predecessors *predecessors
 }
 
 func (e *admission) close() {
 	e.netns.Close()
-	e.attachment.unlock()
+	e.Unlock()
 }
 
 var errOccupied = errors.New("already exists in the namespace")
@@ -42,13 +42,14 @@ var errOccupied = errors.New("already exists in the namespace")
 // down the attachment's predecessors.
 func (r *Request) admit(ctx context.Context) (*admission, error) {
 	if r.nested() {
-		return nil, netconf.Invalid("delegates", fmt.Errorf("the call for %s is nested inside itself; give the inner network another name", r.Key))
+		err := fmt.Errorf("the call for %s is nested inside itself; give the inner network another name", r.Key)
+		return nil, netconf.Invalid("delegates", err)
 	}
-	a, err := r.take(ctx, r.Key.Name(), nil)
+	a, err := r.take(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	entry := &admission{attachment: a}
+	entry := &admission{Attachment: a}
 	if err := r.prepare(ctx, entry); err != nil {
 		defer entry.close()
 		// Some plugins are meant for an interface that exists. It stays as safe as without us.
@@ -62,26 +63,29 @@ func (r *Request) admit(ctx context.Context) (*admission, error) {
 }
 
 func (r *Request) prepare(ctx context.Context, entry *admission) (err error) {
-	a := entry.attachment
+	a := entry.Attachment
 	if err := r.checkConfig(); err != nil {
 		return err
 	}
-	if entry.netns, err = pin.Open(r.Netns); err != nil {
+	entry.netns, err = kernel.Open(r.Netns)
+	if err != nil {
 		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %w", err))
 	}
 	if entry.netns.IsOwn() && !r.NetnsOverride {
-		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS: %q is the plugin's own network namespace", r.Netns))
+		err := fmt.Errorf("CNI_NETNS: %q is the plugin's own network namespace", r.Netns)
+		return cnierr.Wrap(types.ErrInvalidNetNS, err)
 	}
-	if err := cmp.Or(a.runDirErr, r.Config.Store.PrepareDataDir()); err != nil {
+	if err := cmp.Or(a.RunDirErr, r.Config.Store.PrepareDataDir()); err != nil {
 		return cnierr.IO(err)
 	}
-	if entry.repeated, err = r.settleKey(ctx, a, entry.netns); err != nil || entry.repeated {
+	entry.repeated, err = r.clearKey(ctx, a, entry.netns)
+	if err != nil || entry.repeated {
 		return err
 	}
 	entry.rec = r.newRecord(entry.netns.ID, state.Adding, state.Pending)
-	entry.predecessors = newSettlement(a.ledger)
+	entry.predecessors = newPredecessors(a.Ledger)
 	entry.predecessors.clear(ctx, entry.rec)
-	// Noted last, as a predecessor may just have given them back.
+	// Described last, as a predecessor may just have given them back.
 	entry.rec.HostDevices = device.Note(entry.rec.Devices)
 	return r.reserveIfName(ctx, entry)
 }
@@ -100,21 +104,21 @@ func (r *Request) checkConfig() error {
 }
 
 // refuse leaves a tombstone for the DEL that follows a refused ADD.
-func (r *Request) refuse(a *attachment, reason error) error {
-	if a.found.hasRecord() {
-		r.ensureReaper(a.rec)
+func (r *Request) refuse(a *attachment.Attachment, reason error) error {
+	if a.Found.HasRecord() {
+		r.ensureReaper(a.Rec)
 		return reason
 	}
 	r.ensureReaper(nil)
 	switch {
-	case a.runDirErr != nil || a.found.kind != nothing && a.found.kind != tombstone:
-	case claims.LiveWithoutUs(r.Key):
+	case a.RunDirErr != nil || !a.Found.IsFree():
+	case a.Observer().LiveWithoutUs(r.Key) != kernel.No:
 		r.removeTombstones() // That pod's DEL has work to do.
 	case errors.Is(reason, errOccupied):
-		r.Config.Store.RemoveTombstone(a.name, state.Finished)
-		_ = r.Config.Store.WriteTombstone(a.name, state.Occupied)
+		r.Config.Store.RemoveTombstone(a.Name, state.Finished)
+		_ = r.Config.Store.WriteTombstone(a.Name, state.Occupied)
 	default:
-		_ = r.Config.Store.WriteTombstone(a.name, state.Finished)
+		_ = r.Config.Store.WriteTombstone(a.Name, state.Finished)
 	}
 	return reason
 }
@@ -122,17 +126,20 @@ func (r *Request) refuse(a *attachment, reason error) error {
 // reserveIfName refuses an ifname that is taken: plugins delete whatever link
 // has the name, so a rollback would delete another network's.
 func (r *Request) reserveIfName(ctx context.Context, entry *admission) error {
-	if err := entry.predecessors.lockLink(ctx, entry.attachment, entry.rec); errors.Is(err, lock.ErrBusy) {
+	err := entry.predecessors.lockLink(ctx, entry.Attachment, entry.rec, r.lockWait())
+	if errors.Is(err, lock.ErrBusy) {
 		return cnierr.TryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.Key.IfName, errOccupied, err))
-	} else if err != nil {
+	}
+	if err != nil {
 		return cnierr.IO(fmt.Errorf("runDir: %w", err))
 	}
 	link, err := entry.netns.LinkIndex(r.Key.IfName)
 	if err != nil || link == 0 || r.Key.IfName == "lo" || r.inPrevResult() {
 		return err
 	}
-	return cnierr.Wrap(types.ErrInvalidEnvironmentVariables,
-		fmt.Errorf("CNI_IFNAME %q %w %s; choose another name, or DEL its network first", r.Key.IfName, errOccupied, r.Netns))
+	const cure = "choose another name, or DEL its network first"
+	err = fmt.Errorf("CNI_IFNAME %q %w %s; %s", r.Key.IfName, errOccupied, r.Netns, cure)
+	return cnierr.Wrap(types.ErrInvalidEnvironmentVariables, err)
 }
 
 func (r *Request) inPrevResult() bool {

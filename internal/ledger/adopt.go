@@ -4,109 +4,114 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	"cni-ledger/internal/claims"
+	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/guard"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
 
 // This file takes over attachments that only a runtime's cache knows of.
 
-// ForEntry returns the request that the runtime made for a cache entry, with config in its plugins' place.
-func ForEntry(entry *claims.Entry, config *netconf.Config) *Request {
+// ForEntry returns the request that the runtime made for a cache entry, with config
+// in its plugins' place. cniPath is where the runtime looks for plugins.
+func ForEntry(entry *node.Entry, config *netconf.Config, cniPath string) *Request {
 	config.PrevResult = entry.Result
-	return &Request{Config: config, Key: entry.Key, Netns: entry.Netns, Args: entry.CNIArgs}
+	return &Request{Config: config, Key: entry.Key, Netns: entry.Netns, Args: entry.CNIArgs, CNIPath: entry.CNIPath(cniPath)}
+}
+
+func (r *Request) takeAsOperator(ctx context.Context) (*attachment.Attachment, error) {
+	l := &attachment.Ledger{Store: r.Config.Store, Caller: attachment.Operator, Messages: r.Messages, Multus: r.Multus}
+	return l.Take(ctx, r.Key.Name(), attachment.OperatorWait)
 }
 
 // Adopt gives a running pod a record and a pin. It reports false for one that
 // has either already, or that fails the test for a live pod. runtimePath is the runtime's PATH, or "".
-func (r *Request) Adopt(ctx context.Context, entry *claims.Entry, shimmed bool, runtimePath string) (adopted bool, err error) {
+func (r *Request) Adopt(ctx context.Context, entry *node.Entry, shimmed bool, runtimePath string) (bool, error) {
 	// Under the lock, no DEL through the ledger can be halfway.
-	a, err := New(r.Config.Store, Operator, r.Messages).take(ctx, r.Key.Name(), operatorWait)
+	a, err := r.takeAsOperator(ctx)
 	if err != nil {
 		return false, err
 	}
-	defer a.unlock()
-	if a.found.kind != nothing && a.found.kind != tombstone || !r.hasChain() {
+	defer a.Unlock()
+	if !a.Found.IsFree() || !r.hasChain() {
 		return false, nil
 	}
-	id, err := entry.SurelyLiveIn()
-	netns, _ := pin.Open(r.Netns)
+	observer := a.Observer()
+	id, err := observer.SurelyLiveIn(entry)
+	netns, _ := kernel.Open(r.Netns)
 	defer netns.Close()
-	if err != nil || netns == nil || netns.ID != id || netns.IsOwn() || !entry.Unchanged() {
+	if err != nil || netns == nil || netns.ID != id || netns.IsOwn() || !observer.Node.Unchanged(entry) {
 		return false, err
 	}
 	rec := r.newRecord(id, state.Attached, state.Added)
 	// The operator's PATH must not come before the runtime's, whose iptables may be another.
 	rec.Adopted, rec.Created, rec.Path = true, entry.Written.UTC(), runtimePath
 	rec.Shimmed, rec.Repeated = shimmed, shimmed
-	if rec.Link, err = netns.LinkIndex(rec.IfName); err != nil || rec.Link == 0 && a.found.kind == tombstone {
+	rec.Link, err = netns.LinkIndex(rec.IfName)
+	if err != nil || rec.Link == 0 && a.Found.Kind == attachment.Tombstone {
 		return false, err // With no link, only the tombstone shows that its DEL has just come.
 	}
-	if rec.Link != 0 && claims.Link(r.Config.Store, rec, rec.Link) != claims.Nobody {
+	if rec.Link != 0 && guard.LinkIsTaken(observer, rec, rec.Link) != kernel.No {
 		return false, nil
 	}
-	if err := cmp.Or(a.runDirErr, r.Config.Store.PrepareDataDir()); err != nil {
+	if err := cmp.Or(a.RunDirErr, r.Config.Store.PrepareDataDir()); err != nil {
 		return false, err
 	}
 	event := state.Event{Time: time.Now(), Op: "adopt", Key: r.Key}
-	defer func() { r.Config.Store.Log(event.Finish(err)) }()
-	a.rec = rec
-	if err := a.store(true); err != nil {
-		return false, err
-	}
-	a.publish()
-	r.ensureReaper(rec)
-	r.removeTombstones()
-	if err := pin.Create(netns, rec.Pin); err != nil {
-		return false, errors.Join(err, a.remove(state.NoTombstone))
-	}
-	return true, nil
+	a.Rec = rec
+	err = r.createAndPin(a, netns)
+	a.Store.Log(event.Finish(err))
+	return err == nil, err
 }
 
-// forgetCached is for a late teardown that has freed an adopted pod's address.
-// Multus and CRI-O would replay their cached result past us, when another pod may have it.
-func (t *teardown) forgetCached() {
-	if rec := t.rec; rec.Adopted && t.why.occasion > runtimeDel && !rec.Steps[rec.Owner].Owed() {
-		claims.Forget(rec)
-		rec.Bypassed = false
+func (r *Request) createAndPin(a *attachment.Attachment, netns *kernel.Namespace) error {
+	if err := a.Create(true); err != nil {
+		return err
 	}
+	a.Publish()
+	r.ensureReaper(a.Rec)
+	r.removeTombstones()
+	if err := pin.Create(netns, a.Rec.Pin); err != nil {
+		return errors.Join(err, teardown.Remove(a, state.NoTombstone))
+	}
+	return nil
 }
 
 // Reclaim sends the DELs of a dead pod's cache entry, late and so through the
 // guard. It keeps no record: after a failure the entry is still there to try again from.
-func (r *Request) Reclaim(ctx context.Context, stillDead func() error) (err error) {
-	l := New(r.Config.Store, Operator, r.Messages)
-	a, err := l.take(ctx, r.Key.Name(), operatorWait)
+func (r *Request) Reclaim(ctx context.Context, entry *node.Entry) (err error) {
+	a, err := r.takeAsOperator(ctx)
 	if err != nil {
 		return err
 	}
-	defer a.unlock()
-	if a.found.kind != nothing && a.found.kind != tombstone {
+	defer a.Unlock()
+	if !a.Found.IsFree() {
 		return errors.New("the ledger has a record or a pin for it; see `" + netconf.Type + " gc`")
 	}
-	if err := stillDead(); err != nil {
+	if err := a.Observer().StillDead(entry); err != nil {
 		return err
 	}
-	// Multus's networks have entries of their own, and it would send their DELs past the guard.
-	r.Config.Chain.Delegates = slices.DeleteFunc(r.Config.Chain.Delegates, func(d state.Delegate) bool { return netconf.TraitsOf(d.Type).RunsNetworks })
 	if !r.hasChain() {
 		return nil
 	}
 	event := state.Event{Time: time.Now(), Op: "reclaim", Key: r.Key}
-	defer func() { l.store.Log(event.Finish(err)) }()
-	a.rec = r.newRecord(pin.ID{}, state.Removing, state.Added)
-	a.rec.Netns.Path = ""
+	defer func() { a.Store.Log(event.Finish(err)) }()
+	a.Rec = r.newRecord(kernel.ID{}, state.Removing, state.Added)
+	a.Rec.Netns.Path = ""
 	// Stored, so that an ADD through the ledger sees these late DELs.
-	a.tryStore()
-	a.publish()
-	why := &reason{occasion: release, cause: "an audit found its pod dead"}
-	if err = a.teardown(ctx, why); err != nil {
-		return errors.Join(err, a.remove(state.NoTombstone))
-	} else if why.disowned {
+	a.TryCreate()
+	a.Publish()
+	why := &teardown.Reason{Trigger: teardown.Command, Cause: "an audit found its pod dead"}
+	if err := teardown.Run(ctx, a, why); err != nil {
+		return errors.Join(err, teardown.Remove(a, state.NoTombstone))
+	}
+	if why.Disowned {
 		return errors.New("a live pod has its key")
 	}
 	return nil

@@ -8,10 +8,11 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // Check answers a CHECK.
@@ -19,22 +20,22 @@ func (r *Request) Check(ctx context.Context) error {
 	if r.nested() {
 		return netconf.Invalid("delegates", fmt.Errorf("the call for %s is nested inside itself", r.Key))
 	}
-	a, err := r.take(ctx, r.Key.Name(), nil)
+	a, err := r.take(ctx, nil)
 	if err != nil {
 		return err
 	}
-	defer a.unlock()
+	defer a.Unlock()
 
-	rec, result := a.rec, r.Config.PrevResult
+	rec, result := a.Rec, r.Config.PrevResult
 	switch {
-	case a.found.hasRecord():
+	case a.Found.HasRecord():
 		if err := r.checkRecord(rec); err != nil {
 			return fmt.Errorf("%s: %w", r.Key, err)
 		}
 		if result == nil || netconf.ChainVersion(&rec.Chain) != r.Config.Version() {
 			result = rec.Result
 		}
-	case r.checkTombstone(a.found).tombstone == state.Finished:
+	case r.checkTombstone(a.Found).Tombstone == state.Finished:
 		return cnierr.Wrap(types.ErrUnknownContainer, fmt.Errorf("%s is not attached", r.Key))
 	default:
 		// The pod predates us, or its record cannot be read. Runtimes destroy a
@@ -42,7 +43,7 @@ func (r *Request) Check(ctx context.Context) error {
 		if err := r.Config.Err(); err != nil {
 			return err
 		}
-		rec = r.newRecord(pin.ID{}, state.Attached, state.Added)
+		rec = r.newRecord(kernel.ID{}, state.Attached, state.Added)
 	}
 
 	chain := &rec.Chain
@@ -52,7 +53,8 @@ func (r *Request) Check(ctx context.Context) error {
 		}
 		previous, err := netconf.InVersionOf(chain, d, result)
 		if err == nil {
-			_, err = a.ledger.invoke(ctx, rec, call{verb: "CHECK", position: position, netns: r.Netns, extra: state.Object{"prevResult": previous}})
+			extra := state.Object{"prevResult": previous}
+			_, err = a.Invoke(ctx, rec, attachment.Call{Verb: "CHECK", Position: position, Netns: r.Netns, Extra: extra})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %s failed CHECK: %w", r.Key, netconf.Describe(position, d), err)
@@ -67,8 +69,9 @@ func (r *Request) checkRecord(rec *state.Record) error {
 		return fmt.Errorf("it is %s, not attached", rec.State)
 	case !rec.Pinned():
 		return errors.New("its pin is lost, so its namespace may not outlive a DEL")
-	case !pin.Holds(r.Netns, rec.Netns.ID):
-		return cnierr.Wrap(types.ErrInvalidNetNS, fmt.Errorf("CNI_NETNS %q is not the namespace that it was added to", r.Netns))
+	case !kernel.Holds(r.Netns, rec.Netns.ID):
+		err := fmt.Errorf("CNI_NETNS %q is not the namespace that it was added to", r.Netns)
+		return cnierr.Wrap(types.ErrInvalidNetNS, err)
 	}
 	return nil
 }
@@ -79,7 +82,8 @@ func (r *Request) Status(ctx context.Context) error {
 	if r.nested() {
 		return nil
 	}
-	if err := cmp.Or(r.Config.Err(), cnierr.Wrap(types.ErrPluginNotAvailable, r.Config.MissingDelegate(r.CNIPath))); err != nil {
+	missing := cnierr.Wrap(types.ErrPluginNotAvailable, r.Config.MissingDelegate(r.CNIPath))
+	if err := cmp.Or(r.Config.Err(), missing); err != nil {
 		return err
 	}
 	return r.forward(ctx, "STATUS", nil)
@@ -87,12 +91,13 @@ func (r *Request) Status(ctx context.Context) error {
 
 // forward passes a verb that concerns the whole network to each delegate that knows it.
 func (r *Request) forward(ctx context.Context, verb string, extra state.Object) (failures error) {
-	rec := r.newRecord(pin.ID{}, state.Attached, state.Added)
+	rec := r.newRecord(kernel.ID{}, state.Attached, state.Added)
 	for position, d := range rec.Chain.Delegates {
 		if !netconf.AtLeast(netconf.VersionOf(&rec.Chain, d), "1.1.0") {
 			continue
 		}
-		if _, err := r.ledger().invoke(ctx, rec, call{verb: verb, position: position, extra: extra}); err != nil {
+		_, err := r.ledger().Invoke(ctx, rec, attachment.Call{Verb: verb, Position: position, Extra: extra})
+		if err != nil {
 			failures = cnierr.Join(failures, fmt.Errorf("%s failed %s: %w", netconf.Describe(position, d), verb, err))
 		}
 	}

@@ -1,33 +1,9 @@
 package ledger
 
-import "cni-ledger/state"
-
-// A kind is what taking an attachment's lock found.
-type kind int
-
-const (
-	nothing    kind = iota
-	tombstone       // no record, but a note of why
-	stored          // a whole record
-	salvaged        // a damaged record whose intent can be used
-	pinOnly         // a pin whose record is missing or has been set aside
-	damaged         // no pin, and a record that has been set aside
-	unreadable      // a record that is still in place: of a newer format, or not to be opened
+import (
+	"cni-ledger/internal/attachment"
+	"cni-ledger/state"
 )
-
-// A finding is a kind, and what came with it.
-type finding struct {
-	kind kind
-	// pinned and tombstone are looked up only if there is no record to use.
-	pinned    bool
-	tombstone state.Tombstone
-	// answered is set if an Occupied tombstone has had its DEL.
-	answered bool
-	// readErr says why a record is damaged or unreadable.
-	readErr error
-}
-
-func (f finding) hasRecord() bool { return f.kind == stored || f.kind == salvaged }
 
 type addAction int
 
@@ -41,15 +17,15 @@ const (
 )
 
 // onAdd says what ADD does about what it found under its key.
-func onAdd(f finding) addAction {
-	switch f.kind {
-	case stored, salvaged:
+func onAdd(f attachment.Finding) addAction {
+	switch f.Kind {
+	case attachment.Stored, attachment.Salvaged:
 		return addAfterRecord
-	case pinOnly:
+	case attachment.PinOnly:
 		return addAfterPin
-	case damaged:
+	case attachment.Damaged:
 		return addAfterLoss
-	case unreadable:
+	case attachment.Unreadable:
 		return addRefuse
 	default:
 		return addAnew
@@ -69,17 +45,17 @@ const (
 
 // onDel says what DEL does about what it found. hasChain is false if the DEL's
 // config has no delegates.
-func onDel(f finding, hasChain bool) delAction {
+func onDel(f attachment.Finding, hasChain bool) delAction {
 	switch {
-	case f.hasRecord():
+	case f.HasRecord():
 		return delFromRecord
-	case f.kind == unreadable && !hasChain:
+	case f.Kind == attachment.Unreadable && !hasChain:
 		return delNothing // The pin stays, for whoever can read the record.
-	case f.pinned:
+	case f.Pinned:
 		return delWithPin
-	case f.tombstone == state.Finished, f.tombstone == state.Occupied && f.answered:
+	case f.Tombstone == state.Finished, f.Tombstone == state.Occupied && f.Answered:
 		return delNothing
-	case f.tombstone == state.Occupied:
+	case f.Tombstone == state.Occupied:
 		return delWithoutNetns
 	}
 	return delUnrecorded

@@ -3,29 +3,30 @@ package ledger
 import (
 	"testing"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/state"
 )
 
 func TestWhatAddAndDelDoAboutEachFinding(t *testing.T) {
 	for name, c := range map[string]struct {
-		finding
+		found         attachment.Finding
 		add           addAction
 		del, stripped delAction
 	}{
-		"nothing":             {finding{kind: nothing}, addAnew, delUnrecorded, delUnrecorded},
-		"finished":            {finding{kind: tombstone, tombstone: state.Finished}, addAnew, delNothing, delNothing},
-		"occupied":            {finding{kind: tombstone, tombstone: state.Occupied}, addAnew, delWithoutNetns, delWithoutNetns},
-		"occupied, answered":  {finding{kind: tombstone, tombstone: state.Occupied, answered: true}, addAnew, delNothing, delNothing},
-		"stored":              {finding{kind: stored}, addAfterRecord, delFromRecord, delFromRecord},
-		"salvaged":            {finding{kind: salvaged}, addAfterRecord, delFromRecord, delFromRecord},
-		"pin only":            {finding{kind: pinOnly, pinned: true}, addAfterPin, delWithPin, delWithPin},
-		"pin and tombstone":   {finding{kind: pinOnly, pinned: true, tombstone: state.Finished}, addAfterPin, delWithPin, delWithPin},
-		"damaged":             {finding{kind: damaged}, addAfterLoss, delUnrecorded, delUnrecorded},
-		"unreadable":          {finding{kind: unreadable}, addRefuse, delUnrecorded, delNothing},
-		"unreadable, pinned":  {finding{kind: unreadable, pinned: true}, addRefuse, delWithPin, delNothing},
-		"unreadable, deleted": {finding{kind: unreadable, tombstone: state.Finished}, addRefuse, delNothing, delNothing},
+		"nothing":             {attachment.Finding{Kind: attachment.Nothing}, addAnew, delUnrecorded, delUnrecorded},
+		"finished":            {attachment.Finding{Kind: attachment.Tombstone, Tombstone: state.Finished}, addAnew, delNothing, delNothing},
+		"occupied":            {attachment.Finding{Kind: attachment.Tombstone, Tombstone: state.Occupied}, addAnew, delWithoutNetns, delWithoutNetns},
+		"occupied, answered":  {attachment.Finding{Kind: attachment.Tombstone, Tombstone: state.Occupied, Answered: true}, addAnew, delNothing, delNothing},
+		"stored":              {attachment.Finding{Kind: attachment.Stored}, addAfterRecord, delFromRecord, delFromRecord},
+		"salvaged":            {attachment.Finding{Kind: attachment.Salvaged}, addAfterRecord, delFromRecord, delFromRecord},
+		"pin only":            {attachment.Finding{Kind: attachment.PinOnly, Pinned: true}, addAfterPin, delWithPin, delWithPin},
+		"pin and tombstone":   {attachment.Finding{Kind: attachment.PinOnly, Pinned: true, Tombstone: state.Finished}, addAfterPin, delWithPin, delWithPin},
+		"damaged":             {attachment.Finding{Kind: attachment.Damaged}, addAfterLoss, delUnrecorded, delUnrecorded},
+		"unreadable":          {attachment.Finding{Kind: attachment.Unreadable}, addRefuse, delUnrecorded, delNothing},
+		"unreadable, pinned":  {attachment.Finding{Kind: attachment.Unreadable, Pinned: true}, addRefuse, delWithPin, delNothing},
+		"unreadable, deleted": {attachment.Finding{Kind: attachment.Unreadable, Tombstone: state.Finished}, addRefuse, delNothing, delNothing},
 	} {
-		if add, del, stripped := onAdd(c.finding), onDel(c.finding, true), onDel(c.finding, false); add != c.add || del != c.del || stripped != c.stripped {
+		if add, del, stripped := onAdd(c.found), onDel(c.found, true), onDel(c.found, false); add != c.add || del != c.del || stripped != c.stripped {
 			t.Errorf("%s: got %d, %d, %d; want %d, %d, %d", name, add, del, stripped, c.add, c.del, c.stripped)
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/reaper"
 	"cni-ledger/state"
 )
 
@@ -23,11 +23,7 @@ func (r *Request) GC(ctx context.Context) (failures error) {
 	if err := r.Config.BadKey(); err != nil {
 		return err
 	}
-	policy := Policy{Grace: new(time.Duration), network: r.Key.Network}
-	if r.Config.Valid != nil {
-		policy.listed = r.listed()
-	}
-	outcomes, err := r.ledger().Sweep(ctx, policy)
+	outcomes, err := reaper.Sweep(ctx, r.ledger(), reaper.ForGC(r.Key.Network, r.listed()))
 	for _, outcome := range outcomes {
 		if outcome.Err != nil && outcome.Record != nil {
 			failures = cnierr.Join(failures, fmt.Errorf("%s: %w", outcome.Record.Key, outcome.Err))
@@ -45,10 +41,15 @@ func (r *Request) GC(ctx context.Context) (failures error) {
 		r.warn("GC is not forwarded, as it could free a live pod's address: %v", err)
 		return failures
 	}
-	return cnierr.Join(failures, r.forward(ctx, "GC", state.Object{netconf.ValidAttachmentsKeys[0]: valid, netconf.ValidAttachmentsKeys[1]: valid}))
+	lists := state.Object{netconf.ValidAttachmentsKeys[0]: valid, netconf.ValidAttachmentsKeys[1]: valid}
+	return cnierr.Join(failures, r.forward(ctx, "GC", lists))
 }
 
+// listed is nil if the runtime has sent no list.
 func (r *Request) listed() map[state.Name]bool {
+	if r.Config.Valid == nil {
+		return nil
+	}
 	listed := map[state.Name]bool{}
 	for _, valid := range r.Config.Valid {
 		listed[state.Key{Network: r.Key.Network, ContainerID: valid.ContainerID, IfName: valid.IfName}.Name()] = true

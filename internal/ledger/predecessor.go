@@ -7,23 +7,21 @@ import (
 	"slices"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
 
-// settleLimit is all the time that predecessors under other keys may cost one
-// ADD. It leaves a second of the promised five for ending their calls.
-const settleLimit = 4 * time.Second
-
 var errSuccessorWaits = errors.New("a new pod cannot wait any longer")
 
-// A settlement is one ADD's dealings with the dead attachments that share a claim with it.
-type settlement struct {
-	ledger *Ledger
+// predecessors are the dead attachments that share a claim with one ADD.
+type predecessors struct {
+	ledger *attachment.Ledger
 	left   time.Duration
 	tried  map[state.Name]bool
 	// published is set once this call has published its claims.
@@ -32,76 +30,84 @@ type settlement struct {
 	outlasted []*state.Record
 }
 
-func newSettlement(l *Ledger) *settlement {
-	return &settlement{ledger: l, left: settleLimit, tried: map[state.Name]bool{}}
+func newPredecessors(l *attachment.Ledger) *predecessors {
+	return &predecessors{ledger: l, left: teardown.DelayLimit, tried: map[state.Name]bool{}}
 }
 
 // spend runs work within the time that is left.
-func (s *settlement) spend(ctx context.Context, work func(context.Context)) {
+func (p *predecessors) spend(ctx context.Context, work func(context.Context)) {
 	began := time.Now()
-	ctx, cancel := context.WithTimeoutCause(ctx, s.left, errSuccessorWaits)
+	ctx, cancel := context.WithTimeoutCause(ctx, p.left, errSuccessorWaits)
 	defer cancel()
 	work(ctx)
-	s.left -= time.Since(began)
+	p.left -= time.Since(began)
 }
 
-func (s *settlement) rivals(ours claims.Set) []*state.Record {
+func (p *predecessors) rivals(ours claims.Set) []*state.Record {
 	// Doubt cannot refuse an ADD. The guard of the unreadable record's DEL sees our claims.
-	rivals, _ := s.ledger.index().Rivals(ours, claims.InExclusiveDel)
-	slices.SortFunc(rivals, newestFirst)
+	rivals, _ := p.ledger.Index().Rivals(ours, claims.InExclusiveDel)
+	teardown.Sort(rivals)
 	return rivals
 }
 
 // clear tears down the predecessors while the ADD has no record, and so holds no
 // claim that would make their DELs wait.
-func (s *settlement) clear(ctx context.Context, rec *state.Record) {
+func (p *predecessors) clear(ctx context.Context, rec *state.Record) {
 	if ours := claims.Of(rec); !ours.IsEmpty() {
-		s.settle(ctx, ours, s.rivals(ours))
+		p.tearDownDead(ctx, ours, p.rivals(ours))
 	}
 }
 
 // claim publishes the ADD's claims, if they have changed. It returns once no
 // late DEL that may have missed them is running, and no dead pod answers for them.
-func (s *settlement) claim(ctx context.Context, a *attachment) (err error) {
-	if a.ledger.index().Entry(a.rec) == a.indexEntry {
+func (p *predecessors) claim(ctx context.Context, a *attachment.Attachment) (err error) {
+	if a.IsPublished() {
 		return nil
 	}
-	first := !s.published
-	if s.published = true; !first {
-		if err := a.save(); err != nil {
+	first := !p.published
+	p.published = true
+	if !first {
+		if err := a.Save(); err != nil {
 			return cnierr.IO(err)
 		}
 	}
-	a.publish()
-	ours := claims.Of(a.rec)
-	for _, other := range s.outlasted {
-		if ours.SharesAddress(claims.Of(other)) && !s.endCall(other, time.Now()) {
+	a.Publish()
+	ours := claims.Of(a.Rec)
+	hadOurAddress := func(other *state.Record) bool { return ours.SharesAddress(claims.Of(other)) }
+	for _, other := range p.outlasted {
+		if !hadOurAddress(other) {
+			continue
+		}
+		wasRunning := p.endCall(other, time.Now())
+		if !wasRunning {
 			return cnierr.TryAgain(fmt.Errorf("a DEL for %s, which had this address, overlapped the ADD; try again", other.Key))
 		}
 	}
-	s.outlasted = slices.DeleteFunc(s.outlasted, func(other *state.Record) bool { return ours.SharesAddress(claims.Of(other)) })
-	rivals := s.rivals(ours)
-	s.spend(ctx, func(ctx context.Context) { err = s.awaitLateCalls(ctx, ours, rivals, first) })
+	p.outlasted = slices.DeleteFunc(p.outlasted, hadOurAddress)
+	rivals := p.rivals(ours)
+	p.spend(ctx, func(ctx context.Context) { err = p.awaitLateCalls(ctx, ours, rivals, first) })
 	if err == nil {
-		s.settle(ctx, ours, rivals)
+		p.tearDownDead(ctx, ours, rivals)
 	}
 	return err
 }
 
-func (s *settlement) awaitLateCalls(ctx context.Context, ours claims.Set, rivals []*state.Record, first bool) error {
+func (p *predecessors) awaitLateCalls(ctx context.Context, ours claims.Set, rivals []*state.Record, first bool) error {
 	deadline, _ := ctx.Deadline()
 	for _, other := range rivals {
 		switch {
 		case !inLateCall(other):
 		case ours.Shares(claims.Of(other)):
-			if !s.awaitStart(other, deadline) {
+			started := p.awaitStart(other, deadline)
+			if !started {
 				return cnierr.TryAgain(fmt.Errorf("a DEL for its predecessor %s is about to start; try again", other.Key))
 			}
-			s.endCall(other, deadline)
+			p.endCall(other, deadline)
 		case first && other.CallInfo.Exclusive:
 			// One that hangs must not cost every ADD on the network its time.
-			if s.await(other, minTime(deadline, other.CallInfo.Began.Add(settleLimit))) != nil {
-				s.outlasted = append(s.outlasted, other)
+			running := p.await(other, minTime(deadline, other.CallInfo.Began.Add(teardown.DelayLimit)))
+			if running != nil {
+				p.outlasted = append(p.outlasted, other)
 			}
 		}
 	}
@@ -111,8 +117,8 @@ func (s *settlement) awaitLateCalls(ctx context.Context, ours claims.Set, rivals
 func minTime(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
 
 // sameCall returns the record as it is now, if the call that seen shows is still in it.
-func (s *settlement) sameCall(seen *state.Record) *state.Record {
-	now, _ := s.ledger.store.Read(seen.Name())
+func (p *predecessors) sameCall(seen *state.Record) *state.Record {
+	now, _ := p.ledger.Store.Read(seen.Name())
 	if now == nil || now.Call == nil || now.Call.Token != seen.Call.Token {
 		return nil
 	}
@@ -120,11 +126,11 @@ func (s *settlement) sameCall(seen *state.Record) *state.Record {
 }
 
 // await is sameCall, after waiting for the call's teardown to get past it.
-func (s *settlement) await(seen *state.Record, deadline time.Time) *state.Record {
+func (p *predecessors) await(seen *state.Record, deadline time.Time) *state.Record {
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		// Asked first, so that a teardown that ends in between is not taken for a killed one.
-		busy := s.ledger.store.Busy(seen.Name())
-		if now := s.sameCall(seen); now == nil || !busy || time.Now().After(deadline) {
+		busy := p.ledger.Store.Busy(seen.Name())
+		if now := p.sameCall(seen); now == nil || !busy || time.Now().After(deadline) {
 			return now
 		}
 	}
@@ -132,9 +138,10 @@ func (s *settlement) await(seen *state.Record, deadline time.Time) *state.Record
 
 // awaitStart waits while a call is with its guard, and so has no process to end.
 // It may use the spare second, since a killed DEL is at once followed by the next try.
-func (s *settlement) awaitStart(seen *state.Record, deadline time.Time) bool {
-	for limit := time.Now().Add(max(0, time.Until(deadline)) + time.Second); time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
-		if now := s.sameCall(seen); now == nil || now.Call.PID != 0 || !s.ledger.store.Busy(seen.Name()) {
+func (p *predecessors) awaitStart(seen *state.Record, deadline time.Time) bool {
+	limit := time.Now().Add(max(0, time.Until(deadline)) + time.Second)
+	for ; time.Now().Before(limit); time.Sleep(10 * time.Millisecond) {
+		if now := p.sameCall(seen); now == nil || now.Call.PID != 0 || !p.ledger.Store.Busy(seen.Name()) {
 			return true
 		}
 	}
@@ -142,54 +149,54 @@ func (s *settlement) awaitStart(seen *state.Record, deadline time.Time) bool {
 }
 
 // endCall kills a late DEL that is still running at the deadline, and reports whether it was.
-func (s *settlement) endCall(seen *state.Record, deadline time.Time) bool {
-	now := s.await(seen, deadline)
+func (p *predecessors) endCall(seen *state.Record, deadline time.Time) bool {
+	now := p.await(seen, deadline)
 	if now == nil {
 		return false
 	}
 	// Its caller may have been killed, and the DEL be running on as an orphan.
 	left := time.Until(deadline)
 	if err := delegate.Trace(*now.Call).End(delegate.Grace{Idle: left, Total: left}); err != nil {
-		s.ledger.warn(seen.Key, "a late DEL for %s could not be ended: %v", seen.Key, err)
+		p.ledger.Warn(seen.Key, "a late DEL for %s could not be ended: %v", seen.Key, err)
 	}
 	return true
 }
 
-func (s *settlement) settle(ctx context.Context, ours claims.Set, rivals []*state.Record) {
-	observer := s.ledger.observer()
+func (p *predecessors) tearDownDead(ctx context.Context, ours claims.Set, rivals []*state.Record) {
+	observer := p.ledger.Observer()
 	for _, other := range rivals {
-		inFlight := other.State == state.Adding && s.ledger.store.Busy(other.Name())
-		if s.tried[other.Name()] || inFlight || !ours.Shares(claims.Of(other)) || observer.Judge(other).MayLive() {
+		inFlight := other.State == state.Adding && p.ledger.Store.Busy(other.Name())
+		if p.tried[other.Name()] || inFlight || !ours.Shares(claims.Of(other)) || observer.Judge(other).MayLive() {
 			continue
 		}
-		// One namespace's attachments go newest first, so that a bond goes before its VFs.
+		// The attachments of its namespace that go before it do so now.
 		group := []*state.Record{other}
 		if observer.Netns(other) == liveness.OnlyPinned {
-			siblings, _ := claims.Siblings(s.ledger.store, other)
-			group = append(group, slices.DeleteFunc(siblings, func(r *state.Record) bool { return r.Attempts > 0 || r.Created.Before(other.Created) })...)
-			slices.SortFunc(group, newestFirst)
+			siblings, _ := observer.Siblings(other)
+			group = append(slices.DeleteFunc(siblings, func(r *state.Record) bool { return r.Attempts > 0 }), other)
+			teardown.Sort(group)
+			group = group[:slices.Index(group, other)+1]
 		}
 		for _, rec := range group {
-			s.tried[rec.Name()] = true
-			s.spend(ctx, func(ctx context.Context) { s.settleOne(ctx, ours, rec) })
+			p.tried[rec.Name()] = true
+			p.spend(ctx, func(ctx context.Context) { p.tearDown(ctx, ours, rec) })
 		}
 	}
 }
 
-func newestFirst(a, b *state.Record) int { return b.Created.Compare(a.Created) }
-
 // lockLink takes the ifname for the ADD. A late DEL of another network that has
 // it is a predecessor too, and is ended when the time is up.
-func (s *settlement) lockLink(ctx context.Context, a *attachment, rec *state.Record) error {
+func (p *predecessors) lockLink(ctx context.Context, a *attachment.Attachment, rec *state.Record, wait time.Duration) error {
 	const moment = 100 * time.Millisecond
-	for deadline := time.Now().Add(s.ledger.lockWait); ; s.left -= moment {
-		if err := a.lockLink(ctx, rec, moment); !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil || time.Now().After(deadline) {
+	for deadline := time.Now().Add(wait); ; p.left -= moment {
+		err := a.LockLink(ctx, rec, moment)
+		if !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
-		siblings, _ := claims.Siblings(s.ledger.store, rec)
+		siblings, _ := p.ledger.Observer().Siblings(rec)
 		for _, other := range siblings {
-			if s.left <= 0 && other.IfName == rec.IfName && inLateCall(other) {
-				s.endCall(other, time.Now())
+			if p.left <= 0 && other.IfName == rec.IfName && inLateCall(other) {
+				p.endCall(other, time.Now())
 			}
 		}
 	}
@@ -197,40 +204,41 @@ func (s *settlement) lockLink(ctx context.Context, a *attachment, rec *state.Rec
 
 func inLateCall(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo.Late }
 
-// settleOne never fails the ADD. If the predecessor really is in its way, a delegate will say so.
-func (s *settlement) settleOne(ctx context.Context, ours claims.Set, seen *state.Record) {
-	l, needsDevice := s.ledger, ours.SharesDevice(claims.Of(seen))
+// tearDown never fails the ADD. If the predecessor really is in its way, a delegate will say so.
+func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *state.Record) {
+	l, needsDevice := p.ledger, ours.SharesDevice(claims.Of(seen))
 	// A sandbox that keeps failing leaves many of these, and the reaper has their schedule.
 	backingOff := !seen.CameUp() && time.Now().Before(seen.RetryDue(time.Now()))
 	if backingOff && !needsDevice && (seen.Vacated || !seen.Pinned()) {
 		return
 	}
-	a, err := l.take(ctx, seen.Name(), settleLimit)
+	a, err := l.Take(ctx, seen.Name(), teardown.DelayLimit)
 	if err != nil {
-		switch now, _ := l.store.Read(seen.Name()); {
+		switch now, _ := l.Store.Read(seen.Name()); {
 		case now == nil:
-		case l.observer().Netns(now) == liveness.OnlyPinned:
-			l.vacate(now)
+		case l.Observer().Netns(now) == liveness.OnlyPinned:
+			teardown.FreeHost(l, now)
 		case needsDevice && inLateCall(now):
 			// The runtime's own DEL is left to finish, as the plain chain's would be.
-			s.endCall(now, time.Now())
-			l.sendDevicesHomeOrWarn(now)
+			p.endCall(now, time.Now())
+			teardown.ReturnDevices(l, now)
 		}
 		return
 	}
-	defer a.unlock()
-	if !a.found.hasRecord() {
+	defer a.Unlock()
+	if !a.Found.HasRecord() {
 		return
 	}
-	verdict := l.observer().Judge(a.rec)
+	verdict := l.Observer().Judge(a.Rec)
 	if verdict.MayLive() {
 		return
 	}
-	if err := a.teardown(ctx, &reason{occasion: unasked, cause: "a new pod takes its place, and " + verdict.Reason}); err != nil {
-		l.warn(seen.Key, "%s shares a claim with a new pod and is not fully torn down: %v", seen.Key, err)
-		if needsDevice && a.rec.Call == nil {
-			l.sendDevicesHomeOrWarn(a.rec)
-			a.trySave()
+	why := &teardown.Reason{Trigger: teardown.Unasked, Cause: "a new pod takes its place, and " + verdict.Reason}
+	if err := teardown.Run(ctx, a, why); err != nil {
+		l.Warn(seen.Key, "%s shares a claim with a new pod and is not fully torn down: %v", seen.Key, err)
+		if needsDevice && a.Rec.Call == nil {
+			teardown.ReturnDevices(l, a.Rec)
+			a.TrySave()
 		}
 	}
 }

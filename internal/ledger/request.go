@@ -1,3 +1,4 @@
+// Package ledger has the CNI verbs, the shims' part in them, and adoption. add.go is the transaction.
 package ledger
 
 import (
@@ -6,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/reaper"
 	"cni-ledger/lock"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
@@ -29,23 +33,29 @@ type Request struct {
 	Within []state.Name
 	// Messages gets warnings, and what delegates say on stderr.
 	Messages io.Writer
+	// Multus is what the node's configs say of it, for a request that a command makes.
+	Multus []multus.Settings
 	// StartReaper starts a detached reaper.
 	StartReaper func() error
 
 	reaperStarted bool
 }
 
-func (r *Request) ledger() *Ledger {
-	// The longest that another operation can take: each delegate's ADD, DEL and their fallback calls.
+func (r *Request) ledger() *attachment.Ledger {
+	return &attachment.Ledger{Store: r.Config.Store, Caller: attachment.Runtime, Messages: r.Messages, CNIPath: r.CNIPath}
+}
+
+// lockWait is the longest that another operation can take: each delegate's ADD, DEL and their fallback calls.
+func (r *Request) lockWait() time.Duration {
 	const longest = time.Hour
 	wait := time.Minute + 4*min(r.Config.Timeout, longest)
 	for _, d := range r.Config.Chain.Delegates {
 		wait += 4 * min(d.Timeout, longest)
 	}
-	return &Ledger{store: r.Config.Store, caller: Runtime, messages: r.Messages, lockWait: wait, cniPath: r.CNIPath}
+	return wait
 }
 
-func (r *Request) warn(format string, args ...any) { r.ledger().warn(r.Key, format, args...) }
+func (r *Request) warn(format string, args ...any) { r.ledger().Warn(r.Key, format, args...) }
 
 func (r *Request) hasChain() bool { return len(r.Config.Chain.Delegates) > 0 }
 
@@ -54,17 +64,18 @@ func (r *Request) nested() bool { return slices.Contains(r.Within, r.Key.Name())
 
 // take locks an attachment, waiting for an operation in progress. It returns
 // nils once giveUp, if set, accepts the record that the operation is working on.
-func (r *Request) take(ctx context.Context, name state.Name, giveUp func(*state.Record) bool) (*attachment, error) {
-	l := r.ledger()
-	for deadline := time.Now().Add(l.lockWait); ; {
-		a, err := l.take(ctx, name, 250*time.Millisecond)
+func (r *Request) take(ctx context.Context, giveUp func(*state.Record) bool) (*attachment.Attachment, error) {
+	l, name := r.ledger(), r.Key.Name()
+	for deadline := time.Now().Add(r.lockWait()); ; {
+		a, err := l.Take(ctx, name, 250*time.Millisecond)
 		if !errors.Is(err, lock.ErrBusy) {
 			return a, err
 		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return nil, cnierr.TryAgain(fmt.Errorf("%s: %w; try again", r.Key, err))
 		}
-		if rec, err := l.store.Read(name); err == nil && giveUp != nil && giveUp(rec) {
+		rec, err := l.Store.Read(name)
+		if err == nil && giveUp != nil && giveUp(rec) {
 			return nil, nil
 		}
 	}
@@ -72,14 +83,14 @@ func (r *Request) take(ctx context.Context, name state.Name, giveUp func(*state.
 
 // newRecord returns the request as a record. netns is the namespace to act on,
 // or the zero ID for none.
-func (r *Request) newRecord(netns pin.ID, at state.State, stage state.Stage) *state.Record {
+func (r *Request) newRecord(netns kernel.ID, at state.State, stage state.Stage) *state.Record {
 	rec := &state.Record{
 		Intent: state.Intent{
 			Key:           r.Key,
 			Created:       time.Now().UTC(),
-			BootID:        pin.BootID(),
+			BootID:        kernel.BootID(),
 			Options:       r.Config.Options,
-			Netns:         pin.NewRef(Absolute(r.Netns), netns),
+			Netns:         kernel.NewRef(netconf.Absolute(r.Netns), netns),
 			Pin:           r.Config.Store.PinPath(r.Key.Name()),
 			Within:        r.Within,
 			Devices:       netconf.RequestsOf(&r.Config.Chain, "").Devices,
@@ -98,27 +109,19 @@ func (r *Request) newRecord(netns pin.ID, at state.State, stage state.Stage) *st
 
 // recordForPin returns the request as the record of a pin that has none.
 func (r *Request) recordForPin() *state.Record {
-	id := pin.Identify(r.Config.Store.PinPath(r.Key.Name()))
+	id := kernel.Identify(r.Config.Store.PinPath(r.Key.Name()))
 	rec := r.newRecord(id, state.Attached, state.Started)
-	if !pin.Holds(r.Netns, id) {
+	if !kernel.Holds(r.Netns, id) {
 		rec.Netns.Path = ""
 	}
 	return rec
-}
-
-// Absolute keeps a path meaningful to the reaper, which has another working directory.
-func Absolute(path string) string {
-	if full, err := filepath.Abs(path); err == nil && path != "" && !filepath.IsAbs(path) {
-		return full
-	}
-	return path
 }
 
 // ensureReaper starts a reaper, if both the config and the record allow one.
 // Without a record it takes a whole config, and a ledger that is not empty.
 func (r *Request) ensureReaper(rec *state.Record) {
 	store := r.Config.Store
-	if !r.Config.Options.Reaper || lock.Held(store.ReaperLockPath(pin.CurrentView(), pin.BootID())) || supervisedSees(store, rec) {
+	if !r.Config.Options.Reaper || lock.Held(reaper.LockPath(store)) || reaper.SupervisedSees(store, rec) {
 		return
 	}
 	if rec == nil {
@@ -135,9 +138,9 @@ func (r *Request) ensureReaper(rec *state.Record) {
 }
 
 // pin pins a stored record's namespace, and makes sure that some reaper can see the pin.
-func (r *Request) pin(netns *pin.Namespace, rec *state.Record) error {
+func (r *Request) pin(netns *kernel.Namespace, rec *state.Record) error {
 	err := pin.Create(netns, rec.Pin)
-	if !r.reaperStarted && pin.CurrentView().Mount != pin.HostMountNamespace() {
+	if !r.reaperStarted && kernel.CurrentView().Mount != kernel.HostMountNamespace() {
 		r.ensureReaper(rec)
 	}
 	return err

@@ -6,44 +6,46 @@ import (
 	"fmt"
 	"slices"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/cnierr"
-	"cni-ledger/internal/device"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 var errOtherConfig = errors.New("already attached with another config")
 
-// settleKey deals with what an ADD found under its own key. It reports whether
+// clearKey deals with what an ADD found under its own key. It reports whether
 // that already answers the ADD; if not, the key is free.
-func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Namespace) (repeated bool, err error) {
-	switch onAdd(a.found) {
+func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns *kernel.Namespace) (bool, error) {
+	switch onAdd(a.Found) {
 	case addAnew:
 		return false, nil
 	case addRefuse:
-		return false, cnierr.TryAgain(fmt.Errorf("%s has a record that cannot be read: %w", r.Key, a.found.readErr))
+		return false, cnierr.TryAgain(fmt.Errorf("%s has a record that cannot be read: %w", r.Key, a.Found.ReadErr))
 	case addAfterPin:
-		a.rec = r.recordForPin()
+		a.Rec = r.recordForPin()
 	case addAfterLoss:
 		if link, err := netns.LinkIndex(r.Key.IfName); link != 0 || err != nil {
 			return false, err
 		}
-		a.rec = r.newRecord(pin.ID{}, state.Removing, state.Started)
+		a.Rec = r.newRecord(kernel.ID{}, state.Removing, state.Started)
 	case addAfterRecord:
 	}
-	old := a.rec
+	old := a.Rec
 	r.ensureReaper(old)
-	observer := a.ledger.observer()
+	observer := a.Observer()
 	verdict := observer.Judge(old)
-	if netns.ID != old.Netns.ID || liveness.Rebooted(old) {
+	if !isIn(a, netns) {
 		// With no process in the old namespace, this ADD is the runtime's word that it is dead.
 		vacant := observer.Vacant(old)
 		if verdict.MayLive() && !vacant {
-			return false, cnierr.TryAgain(fmt.Errorf("%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key))
+			err := fmt.Errorf("%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
+			return false, cnierr.TryAgain(err)
 		}
-		return false, a.replace(ctx, &reason{occasion: replacement, cause: "a new ADD has its key", podIsDead: vacant}, nil)
+		return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD has its key", PodIsDead: vacant}, nil)
 	}
 
 	link, err := netns.LinkIndex(old.IfName)
@@ -52,49 +54,55 @@ func (r *Request) settleKey(ctx context.Context, a *attachment, netns *pin.Names
 		return false, err
 	case old.Shimmed && !r.isShim() && r.Config.PrevResult != nil && old.State == state.Attached:
 		// A key has one record, and the entry's delegates need it.
-		return false, cnierr.IO(a.disown("a ledger entry follows its shims"))
+		return false, cnierr.IO(teardown.Disown(a, "a ledger entry follows its shims"))
 	case verdict.Fate == liveness.Dead, verdict.Fate == liveness.Abandoned && !old.Pinned():
 	case old.PartlyDeleted():
 		verdict.Reason = "its DELs were broken off"
 	case link == 0 && old.Link != 0:
 		// Someone may have run its DEL without us, so a failure of ours proves nothing.
-		old.Alias = Absolute(r.Netns)
-		return false, a.replace(ctx, &reason{occasion: replacement, cause: "a new ADD found that its interface is gone"}, nil)
+		old.Alias = netconf.Absolute(r.Netns)
+		return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD found that its interface is gone"}, nil)
 	case verdict.Fate == liveness.Abandoned && isDown(netns, link):
-		verdict.Reason = "it has been silenced"
-	case old.Result == nil || !a.found.hasRecord():
+		verdict.Reason = "its links have been set down"
+	case old.Result == nil || !a.Found.HasRecord():
 		return false, cnierr.TryAgain(fmt.Errorf("%s is already attached, but its record is damaged; DEL it first", r.Key))
 	case r.isShim():
 		return r.beginPass(a)
 	case !netconf.SameChain(&old.Chain, &r.Config.Chain):
 		return false, cnierr.TryAgain(fmt.Errorf("%s is %w; DEL it first", r.Key, errOtherConfig))
 	default:
-		return true, a.saveAlias(Absolute(r.Netns))
+		return true, saveAlias(a, netconf.Absolute(r.Netns))
 	}
 	// The runtime has shown the namespace again, so it is not abandoned.
-	old.Alias = Absolute(r.Netns)
-	return false, a.replace(ctx, &reason{occasion: replacement, cause: "a new ADD found that " + verdict.Reason}, netns)
+	old.Alias = netconf.Absolute(r.Netns)
+	return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD found that " + verdict.Reason}, netns)
 }
 
-func isDown(netns *pin.Namespace, index int) bool {
-	links, _ := device.LinksOf(netns)
-	return slices.ContainsFunc(links, func(link device.Link) bool { return link.Index == index && !link.Up })
+// isIn reports whether the record is of this namespace, and not of one that had its ID in an earlier boot.
+func isIn(a *attachment.Attachment, netns *kernel.Namespace) bool {
+	return a.Rec.Netns.ID == netns.ID && !a.Observer().Rebooted(a.Rec)
 }
 
-func (a *attachment) saveAlias(path string) error {
-	if path == a.rec.Netns.Path {
+func isDown(netns *kernel.Namespace, index int) bool {
+	links, _ := kernel.LinksOf(netns)
+	return slices.ContainsFunc(links, func(link kernel.Link) bool { return link.Index == index && !link.Up })
+}
+
+func saveAlias(a *attachment.Attachment, path string) error {
+	if path == a.Rec.Netns.Path {
 		return nil
 	}
-	a.rec.Alias = path
-	return cnierr.IO(a.save())
+	a.Rec.Alias = path
+	return cnierr.IO(a.Save())
 }
 
 // replace tears down the key's earlier attachment. If that fails, the ADD is
 // refused only where the plain chain's would have failed too. sameNetns is nil
 // if the old link cannot be in the ADD's way.
-func (a *attachment) replace(ctx context.Context, why *reason, sameNetns *pin.Namespace) error {
-	old := a.rec
-	err := a.teardown(ctx, why)
+func replace(ctx context.Context, a *attachment.Attachment, why *teardown.Reason, sameNetns *kernel.Namespace) error {
+	old := a.Rec
+	why.Trigger = teardown.Replacement
+	err := teardown.Run(ctx, a, why)
 	if err == nil {
 		return nil
 	}
@@ -108,10 +116,14 @@ func (a *attachment) replace(ctx context.Context, why *reason, sameNetns *pin.Na
 		})
 	}
 	if !blocked {
-		// The new pin can be mounted over one that will not go.
-		if err = a.drop("a new ADD replaces it"); err == nil || a.removeRecord(state.NoTombstone) == nil {
-			return nil
+		err = teardown.Drop(a, "a new ADD replaces it")
+		if err != nil {
+			// The new pin can be mounted over one that will not go.
+			err = a.RemoveRecord(state.NoTombstone)
 		}
+	}
+	if err == nil {
+		return nil
 	}
 	return cnierr.TryAgain(fmt.Errorf("the earlier %s is still being torn down; try again: %w", old.Key, err))
 }

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/device"
-	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // Through shims, a chain comes one plugin at a time. Its first ADD is an
@@ -46,16 +46,17 @@ func (r *Request) covers(rec *state.Record) bool {
 // hasAdded reports whether the record has a step that succeeded with the request's input.
 func (r *Request) hasAdded(rec *state.Record) bool {
 	_, sameInput := netconf.Positions(&rec.Chain, &r.Config.Chain)
-	return rec.Shimmed && slices.ContainsFunc(sameInput, func(position int) bool { return rec.Steps[position].Stage == state.Added })
+	isAdded := func(position int) bool { return rec.Steps[position].Stage == state.Added }
+	return rec.Shimmed && slices.ContainsFunc(sameInput, isAdded)
 }
 
-// beginPass is settleKey for a first ADD that finds its attachment alive.
-func (r *Request) beginPass(a *attachment) (repeated bool, err error) {
-	a.rec.Repeated, a.rec.Alias = true, Absolute(r.Netns)
-	if err := a.save(); err != nil {
+// beginPass is clearKey for a first ADD that finds its attachment alive.
+func (r *Request) beginPass(a *attachment.Attachment) (repeated bool, err error) {
+	a.Rec.Repeated, a.Rec.Alias = true, netconf.Absolute(r.Netns)
+	if err := a.Save(); err != nil {
 		return false, cnierr.IO(err)
 	}
-	if !r.hasAdded(a.rec) {
+	if !r.hasAdded(a.Rec) {
 		return false, errOtherConfig
 	}
 	return true, nil
@@ -63,120 +64,118 @@ func (r *Request) beginPass(a *attachment) (repeated bool, err error) {
 
 // addStep answers a shim's ADD that has a prevResult.
 func (r *Request) addStep(ctx context.Context, deliver func(json.RawMessage) error) error {
-	a, err := r.take(ctx, r.Key.Name(), nil)
+	a, err := r.take(ctx, nil)
 	if err != nil {
 		return err
 	}
-	entry := &admission{attachment: a}
+	entry := &admission{Attachment: a}
 	defer entry.close()
-	entry.netns, _ = pin.Open(r.Netns)
-	rec := a.rec
+	entry.netns, _ = kernel.Open(r.Netns)
+	rec := a.Rec
 	undone := cnierr.TryAgain(fmt.Errorf("the earlier plugins of %s have been torn down; start again", r.Key))
 	switch {
-	case entry.netns == nil && a.found.hasRecord() && rec.Shimmed && Absolute(r.Netns) == rec.Netns.Path:
+	case entry.netns == nil && a.Found.HasRecord() && rec.Shimmed && netconf.Absolute(r.Netns) == rec.Netns.Path:
 		return cnierr.TryAgain(fmt.Errorf("the namespace of %s has gone in mid-chain", r.Key))
 	case entry.netns == nil:
 		return ErrUntracked
 	case r.startsChain(a, entry.netns):
 		return errFirstStep
-	case !a.found.hasRecord() && r.inPrevResult() && r.checkTombstone(a.found).tombstone == state.Finished:
+	case !a.Found.HasRecord() && r.inPrevResult() && r.checkTombstone(a.Found).Tombstone == state.Finished:
 		return undone
-	case !a.found.hasRecord():
+	case !a.Found.HasRecord():
 		r.removeTombstones()
 		return ErrUntracked
-	case !rec.Shimmed || rec.Netns.ID != entry.netns.ID || liveness.Rebooted(rec) || len(rec.Steps) == netconf.MaxDelegates:
+	case !rec.Shimmed || !isIn(a, entry.netns) || len(rec.Steps) == netconf.MaxDelegates:
 		return ErrUntracked
 	case rec.State != state.Attached || rec.PartlyDeleted():
 		return undone
 	}
 	r.ensureReaper(rec)
 	// A runtime caches the result of a whole chain, so this ADD belongs to a later one.
-	rec.Repeated = rec.Repeated || claims.AddedWithoutUs(r.Key, rec.Created)
+	rec.Repeated = rec.Repeated || a.Observer().AddedWithoutUs(r.Key, rec.Created) != kernel.No
 	if rec.Repeated && r.hasAdded(rec) {
 		return r.answer(rec, deliver)
 	}
 
-	if err = r.extend(ctx, entry); err == nil {
-		err = r.addFrom(ctx, entry, len(a.rec.Steps)-1, deliver)
+	err = r.extend(ctx, entry)
+	if err == nil {
+		err = r.addFrom(ctx, entry, len(a.Rec.Steps)-1, deliver)
 	}
 	switch {
 	case err == nil:
 		return nil
 	case rec.Repeated:
-		a.trySave()
+		a.TrySave()
 		return err
 	}
-	return a.rollBack(err)
+	return rollBack(a, err)
 }
 
 // startsChain reports whether the plugins before this one have made no link and
 // have no shim, as in a chain that starts with loopback.
-func (r *Request) startsChain(a *attachment, netns *pin.Namespace) bool {
-	rec := a.rec
+func (r *Request) startsChain(a *attachment.Attachment, netns *kernel.Namespace) bool {
+	rec := a.Rec
 	if r.inPrevResult() {
 		return false
 	}
-	if !a.found.hasRecord() || rec.Netns.ID != netns.ID || liveness.Rebooted(rec) {
+	if !a.Found.HasRecord() || !isIn(a, netns) {
 		link, err := netns.LinkIndex(r.Key.IfName)
-		return link == 0 && err == nil && (!a.found.hasRecord() || r.covers(rec))
+		return link == 0 && err == nil && (!a.Found.HasRecord() || r.covers(rec))
 	}
 	_, sameInput := netconf.Positions(&rec.Chain, &r.Config.Chain)
-	return rec.Shimmed && slices.Contains(sameInput, 0) && (rec.Link != 0 || rec.State != state.Attached || rec.PartlyDeleted())
+	hasRun := rec.Link != 0 || rec.State != state.Attached || rec.PartlyDeleted()
+	return rec.Shimmed && slices.Contains(sameInput, 0) && hasRun
 }
 
 // extend stores the request's plugin as the record's next step.
 func (r *Request) extend(ctx context.Context, entry *admission) error {
-	a := entry.attachment
+	a := entry.Attachment
 	if err := r.checkConfig(); err != nil {
 		return err
 	}
-	next, d := *a.rec, r.Config.Chain.Delegates[0]
+	next, d := *a.Rec, r.Config.Chain.Delegates[0]
 	if r.Config.Version() != netconf.ChainVersion(&next.Chain) {
 		d.CNIVersion = r.Config.Version()
 	}
 	next.Extend(d)
-	entry.predecessors = newSettlement(a.ledger)
+	entry.predecessors = newPredecessors(a.Ledger)
 	entry.predecessors.left -= next.Delayed
-	if !claims.Of(a.rec).Covers(claims.Of(&next)) {
+	if !claims.Of(a.Rec).Covers(claims.Of(&next)) {
 		entry.predecessors.clear(ctx, &next)
 	}
 	next.Devices = netconf.RequestsOf(&next.Chain, "").Devices
-	added := slices.DeleteFunc(slices.Clone(next.Devices), func(id string) bool { return slices.Contains(a.rec.Devices, id) })
+	isKnown := func(id string) bool { return slices.Contains(a.Rec.Devices, id) }
+	added := slices.DeleteFunc(slices.Clone(next.Devices), isKnown)
 	next.HostDevices = append(next.HostDevices, device.Note(added)...)
 
-	a.indexEntry = a.ledger.index().Entry(a.rec)
-	written, err := a.file.Replace(&next)
-	if written {
-		a.rec = &next
-	}
-	return cnierr.IO(err)
+	return cnierr.IO(a.Replace(&next))
 }
 
 // delStep answers a shim's DEL. The steps after its own that are still owed
 // have left the config, and go first.
-func (r *Request) delStep(ctx context.Context, a *attachment) error {
-	if !a.found.hasRecord() {
-		switch listed := r.Config.Store.TombstonePlugins(a.name); {
-		case r.checkTombstone(a.found).tombstone != state.Finished || len(listed) == 0:
+func (r *Request) delStep(ctx context.Context, a *attachment.Attachment) error {
+	if !a.Found.HasRecord() {
+		switch listed := r.Config.Store.TombstonePlugins(a.Name); {
+		case r.checkTombstone(a.Found).Tombstone != state.Finished || len(listed) == 0:
 			return ErrUntracked
 		case !slices.Contains(listed, r.Config.Chain.Delegates[0].Type):
 			return ErrNeverAdded
 		}
 		return nil
 	}
-	if !r.covers(a.rec) {
+	if !r.covers(a.Rec) {
 		// The config has changed. If this plugin takes the link, the recorded ones are owed still.
-		if a.rec.Shimmed && a.rec.State == state.Attached {
-			a.rec.Pause(state.Attached, time.Now())
-			a.trySave()
+		if a.Rec.Shimmed && a.Rec.State == state.Attached {
+			a.Rec.Pause(state.Attached, time.Now())
+			a.TrySave()
 		}
 		return ErrUntracked
 	}
-	position := r.stepToDelete(a.rec)
-	if a.rec.Steps[position].Stage == state.Deleted && len(a.rec.Owed()) > 0 {
+	position := r.stepToDelete(a.Rec)
+	if a.Rec.Steps[position].Stage == state.Deleted && len(a.Rec.Owed()) > 0 {
 		return nil
 	}
-	return r.delFromRecord(ctx, a, netconf.UpTo(&a.rec.Chain, position, &r.Config.Chain), position)
+	return r.delFromRecord(ctx, a, netconf.UpTo(&a.Rec.Chain, position, &r.Config.Chain), position)
 }
 
 // stepToDelete tells the steps of one type apart: by their input, and then the last that is owed.
@@ -186,7 +185,9 @@ func (r *Request) stepToDelete(rec *state.Record) int {
 		candidates = sameInput
 	}
 	// A retry starts again from the end, and must not get past the step that failed.
-	failed := slices.IndexFunc(rec.Steps, func(step state.Step) bool { return step.Owed() && step.DelFailures > 0 && !step.Removed })
+	failed := slices.IndexFunc(rec.Steps, func(step state.Step) bool {
+		return step.Owed() && step.DelFailures > 0 && !step.Removed
+	})
 	for _, position := range slices.Backward(candidates) {
 		if rec.Steps[position].Owed() || failed >= 0 && position > failed && !slices.Contains(candidates, failed) {
 			return position

@@ -1,27 +1,29 @@
 package ledger
 
 import (
-	"cni-ledger/internal/claims"
+	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/guard"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
-	"cni-ledger/state/pin"
 )
 
 // checkTombstone takes the tombstone out of a finding if the key has since been
 // added without us, so that it does not swallow that pod's DEL.
-func (r *Request) checkTombstone(f finding) finding {
-	if f.tombstone == state.NoTombstone {
+func (r *Request) checkTombstone(f attachment.Finding) attachment.Finding {
+	if f.Tombstone == state.NoTombstone {
 		return f
 	}
 	store, name := r.Config.Store, r.Key.Name()
-	stale := claims.AddedWithoutUs(r.Key, store.TombstoneTime(name, f.tombstone))
-	if f.tombstone == state.Occupied {
-		f.answered = !store.TombstoneTime(name, state.Finished).IsZero()
+	observer := r.ledger().Observer()
+	stale := observer.AddedWithoutUs(r.Key, store.TombstoneTime(name, f.Tombstone)) != kernel.No
+	if f.Tombstone == state.Occupied {
+		f.Answered = !store.TombstoneTime(name, state.Finished).IsZero()
 	} else if id, link := r.linkInNetns(); link != 0 && !stale {
-		stale = claims.Link(store, r.newRecord(id, state.Attached, state.Started), link) != claims.LivePod
+		stale = guard.LinkIsTaken(observer, r.newRecord(id, state.Attached, state.Started), link) != kernel.Yes
 	}
 	if stale {
 		r.removeTombstones()
-		f.tombstone = state.NoTombstone
+		f.Tombstone = state.NoTombstone
 	}
 	return f
 }
@@ -32,8 +34,8 @@ func (r *Request) removeTombstones() {
 }
 
 // linkInNetns returns what CNI_NETNS names, and the index that CNI_IFNAME has there. Either may be zero.
-func (r *Request) linkInNetns() (id pin.ID, link int) {
-	netns, err := pin.Open(r.Netns)
+func (r *Request) linkInNetns() (id kernel.ID, link int) {
+	netns, err := kernel.Open(r.Netns)
 	if err != nil {
 		return id, 0
 	}

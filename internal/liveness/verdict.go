@@ -1,5 +1,5 @@
-// Package liveness judges whether an attachment's pod is alive. evidence.go
-// looks at the node, and decide is the only function that draws a conclusion.
+// Package liveness says whether a record, a pin, a cache entry or a leftover is a
+// live pod's. It changes nothing, and knows the node only as a node.Node.
 package liveness
 
 import (

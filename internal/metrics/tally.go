@@ -5,6 +5,8 @@ type Tally struct {
 	Network   string `json:"network"`
 	Live      int    `json:"live"`
 	Protected int    `json:"protected"`
-	// Leaks counts them by kind.
+	// Leaks counts them by kind. It lacks a kind that was not checked and showed none.
 	Leaks map[string]int `json:"leaks"`
+	// Unchecked counts the things that were not checked, and may concern the network.
+	Unchecked int `json:"unchecked"`
 }

@@ -44,3 +44,34 @@ func (s Settings) CacheDir() string { return filepath.Join(s.CNIDir, "results") 
 
 // ContainerFile lists a container's networks for its DEL. The ID must be valid.
 func (s Settings) ContainerFile(id string) string { return filepath.Join(s.CNIDir, id) }
+
+// CacheDirs returns the cache of each of the settings, and the default one.
+func CacheDirs(known []Settings) (dirs []string) {
+	for _, settings := range known {
+		dirs = append(dirs, settings.CacheDir())
+	}
+	return append(dirs, Defaults.CacheDir())
+}
+
+// BinDirs returns where Multus has looked for the plugins of the entries in a cache. A runtime's gives none.
+func BinDirs(known []Settings, cacheDir string) (dirs []string) {
+	for _, settings := range known {
+		if settings.CacheDir() == cacheDir {
+			dirs = append(dirs, settings.BinDir)
+		}
+	}
+	if dirs == nil && cacheDir == Defaults.CacheDir() {
+		return []string{Defaults.BinDir}
+	}
+	return dirs
+}
+
+// SettingsIn returns the settings of each of the node's networks that has Multus.
+func SettingsIn(networks map[string]state.Chain) (all []Settings) {
+	for _, chain := range networks {
+		if settings, found := SettingsOf(&chain); found {
+			all = append(all, settings)
+		}
+	}
+	return all
+}

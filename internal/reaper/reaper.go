@@ -1,5 +1,5 @@
-// Package reaper decides when to do the teardowns that nobody else will come
-// back for. What to do is the ledger's business, and detaching is the caller's.
+// Package reaper is the only scheduler. It finds the teardowns that nobody else
+// will come back for, and decides when they run. `gc` is one pass of it.
 package reaper
 
 import (
@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
@@ -25,13 +24,11 @@ const (
 	shortestSleep = 100 * time.Millisecond
 )
 
-// A Ledger is what a reaper works on; see ledger.Monitor.
+// A Ledger is what a reaper works on; see Monitor.
 type Ledger interface {
 	Changes() <-chan struct{}
-	Plan(now time.Time) ([]ledger.Outcome, error)
-	Silence(plan ledger.Outcome)
-	Reap(plan ledger.Outcome) ledger.Outcome
-	Tidy()
+	Plan(now time.Time) ([]Outcome, error)
+	Worker
 }
 
 // A Clock is time.Now and time.After, or a test's replacements.
@@ -40,35 +37,32 @@ type Clock struct {
 	After func(time.Duration) <-chan time.Time
 }
 
+// SystemClock is the real one.
+var SystemClock = Clock{Now: time.Now, After: time.After}
+
 // A Reaper schedules one ledger's teardowns.
 type Reaper struct {
 	// Stays keeps Run from returning when the ledger is empty.
 	Stays bool
 
+	scheduler
 	ledger Ledger
-	clock  Clock
-	report func(ledger.Outcome)
+	report func(Outcome)
 	// strayGrace stands in for the orphanGrace of a pin that has no record.
 	strayGrace time.Duration
 
-	pacing   map[state.Name]pacing
-	running  map[state.Name]job
-	queue    []job
-	finished chan ledger.Outcome
+	pacing map[state.Name]pacing
 }
 
 // pacing is the part of a schedule that cannot be written to a record.
 type pacing struct {
 	notBefore, straySince time.Time
-	silenced              bool
+	linksDown             bool
 }
 
 // New returns a reaper. report gets the outcome of each job, on the goroutine of Run or Wait.
-func New(l Ledger, clock Clock, strayGrace time.Duration, report func(ledger.Outcome)) *Reaper {
-	return &Reaper{
-		ledger: l, clock: clock, report: report, strayGrace: strayGrace,
-		running: map[state.Name]job{}, finished: make(chan ledger.Outcome),
-	}
+func New(l Ledger, clock Clock, strayGrace time.Duration, report func(Outcome)) *Reaper {
+	return &Reaper{scheduler: newScheduler(l, clock), ledger: l, report: report, strayGrace: strayGrace}
 }
 
 // Run works until the ledger is empty or ctx ends. Jobs go on after ctx has
@@ -109,17 +103,25 @@ func (r *Reaper) sleepUntil(ctx context.Context, next time.Time) bool {
 		case <-r.ledger.Changes():
 			return true
 		case outcome := <-r.finished:
-			if r.finish(outcome); !shortened {
+			r.finish(outcome)
+			if !shortened {
 				shortened, alarm = true, r.clock.After(shortestSleep)
 			}
 		}
 	}
 }
 
-func (r *Reaper) finish(outcome ledger.Outcome) {
+func (r *Reaper) finish(outcome Outcome) {
 	delete(r.running, outcome.Name)
 	r.report(outcome)
-	r.dispatch()
+	r.start()
+}
+
+// start keeps each job that it starts from running again within a second.
+func (r *Reaper) start() {
+	for _, j := range r.dispatch(context.Background()) {
+		r.pacing[j.plan.Name] = pacing{notBefore: j.started.Add(time.Second), linksDown: r.pacing[j.plan.Name].linksDown}
+	}
 }
 
 // look starts the work that is due, and returns when to look next.
@@ -127,7 +129,8 @@ func (r *Reaper) look(changed bool) (next time.Time, idle bool) {
 	now := r.clock.Now()
 	plans, err := r.ledger.Plan(now)
 	next = now.Add(restInterval)
-	if changed || err != nil || len(r.running) > 0 || slices.ContainsFunc(plans, func(plan ledger.Outcome) bool { return plan.Verdict.Fate != liveness.Alive }) {
+	allAlive := !slices.ContainsFunc(plans, func(plan Outcome) bool { return plan.Verdict.Fate != liveness.Alive })
+	if changed || err != nil || len(r.running) > 0 || !allAlive {
 		next = now.Add(lookInterval)
 	}
 	wakeAt := func(moment time.Time) {
@@ -142,48 +145,50 @@ func (r *Reaper) look(changed bool) (next time.Time, idle bool) {
 		r.pacing[plan.Name] = pace
 		wakeAt(plan.Until)
 		// Whoever keeps an abandoned attachment from its teardown will not do so for long.
-		if plan.Unwatched || plan.Abandoned && plan.Action == ledger.Keep && plan.Record.State == state.Attached {
+		if plan.Unwatched || plan.Abandoned && plan.Action == Keep && plan.Record.State == state.Attached {
 			wakeAt(now.Add(closeInterval))
 		}
 		_, running := r.running[plan.Name]
 		if due, wanted := r.due(plan, pace, now); wanted && !running && !due.After(now) {
-			r.queue = append(r.queue, job{plan: plan, due: due, lane: laneOf(plan, now)})
+			isFirstAttempt := plan.Record != nil && plan.Record.Attempts == 0
+			r.queue = append(r.queue, job{plan: plan, due: due, lane: laneOf(plan, now), leads: isFirstAttempt})
 		} else if wanted && !running {
 			wakeAt(due)
 		}
 	}
 	slices.SortStableFunc(r.queue, func(a, b job) int { return a.due.Compare(b.due) })
-	if r.dispatch(); len(r.queue) > 0 {
+	r.start()
+	if len(r.queue) > 0 {
 		wakeAt(now.Add(time.Second)) // A job may come to count as hanging, or a hold end.
 	}
 	return next, len(plans)+len(r.running) == 0 && err == nil
 }
 
-// pace brings an attachment's pacing up to date. It also silences an abandoned
+// pace brings an attachment's pacing up to date. It also sets down the links of an abandoned
 // namespace whose grace is over, which must not wait for a slot or a lock.
-func (r *Reaper) pace(plan ledger.Outcome, pace pacing, now time.Time) pacing {
-	if plan.Action != ledger.Unpin {
+func (r *Reaper) pace(plan Outcome, pace pacing, now time.Time) pacing {
+	if plan.Action != Unpin {
 		pace.straySince = time.Time{}
 	} else if pace.straySince.IsZero() {
 		pace.straySince = now
 	}
-	overdue := plan.Abandoned && !now.Before(plan.Until)
+	overdue := plan.isOverdue(now)
 	// An ADD that is still running may bring a link up again.
-	if overdue && (!pace.silenced || plan.Record.State == state.Adding) {
-		r.ledger.Silence(plan)
+	if overdue && (!pace.linksDown || plan.Record.State == state.Adding) {
+		r.ledger.SetLinksDown(plan)
 	}
-	pace.silenced = overdue
+	pace.linksDown = overdue
 	return pace
 }
 
 // due returns when a plan should be carried out, if ever.
-func (r *Reaper) due(plan ledger.Outcome, pace pacing, now time.Time) (due time.Time, wanted bool) {
+func (r *Reaper) due(plan Outcome, pace pacing, now time.Time) (due time.Time, wanted bool) {
 	switch {
 	case !plan.NeedsLock():
 		return due, false
-	case plan.Action == ledger.Unpin:
+	case plan.Action == Unpin:
 		due = pace.straySince.Add(r.strayGrace)
-	case plan.Action == ledger.TearDown:
+	case plan.Action == TearDown:
 		due = plan.Record.RetryDue(now)
 		// No back-off holds past the abandonment, which lets the teardown go further.
 		if plan.Abandoned && !plan.Record.Vacated && (plan.Until.Before(due) || plan.Record.State == state.Attached) {
@@ -194,4 +199,20 @@ func (r *Reaper) due(plan ledger.Outcome, pace pacing, now time.Time) (due time.
 		due = pace.notBefore
 	}
 	return due, true
+}
+
+func laneOf(plan Outcome, now time.Time) lane {
+	switch rec := plan.Record; {
+	case plan.Action != TearDown:
+		return urgent
+	case rec.State == state.Stuck:
+		return retry
+	case rec.HoldIsOver(now):
+		return urgent
+	case rec.State == state.Attached && plan.Abandoned && now.Sub(plan.Until) >= max(rec.Options.MaxHold, hangsAfter):
+		return urgent
+	case rec.Attempts > 1 && (rec.Vacated || !plan.Abandoned):
+		return retry
+	}
+	return fresh
 }

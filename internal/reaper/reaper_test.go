@@ -13,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
@@ -34,24 +33,24 @@ type rig struct {
 	del      func(*state.Record) error
 	attempts map[string][]time.Duration
 	looks    []time.Duration
-	reported []ledger.Outcome
+	reported []Outcome
 	done     chan struct{}
 }
 
 func now() time.Time { return time.Now().AddDate(40, 0, 0) }
 
-func (r *rig) Plan(now time.Time) (plans []ledger.Outcome, err error) {
+func (r *rig) Plan(now time.Time) (plans []Outcome, err error) {
 	r.Lock()
 	defer r.Unlock()
 	r.looks = append(r.looks, now.Sub(r.began))
 	for _, name := range slices.Sorted(maps.Keys(r.records)) {
-		plan := ledger.Outcome{Name: name, Record: new(*r.records[name]), Action: ledger.TearDown}
+		plan := Outcome{Name: name, Record: new(*r.records[name]), Action: TearDown}
 		if since, abandoned := r.abandoned[name]; abandoned {
 			r.abandoned[name] = cmp.Or(since, now)
 			plan.Abandoned, plan.Until = true, r.abandoned[name].Add(2*time.Second)
 		}
 		if r.live[name] && (!plan.Abandoned || now.Before(plan.Until)) {
-			plan.Action, plan.Unwatched = ledger.Keep, strings.HasPrefix(plan.Record.Netns.Path, "/proc/")
+			plan.Action, plan.Unwatched = Keep, strings.HasPrefix(plan.Record.Netns.Path, "/proc/")
 			if !plan.Abandoned {
 				plan.Verdict.Fate = liveness.Alive
 			}
@@ -59,12 +58,12 @@ func (r *rig) Plan(now time.Time) (plans []ledger.Outcome, err error) {
 		plans = append(plans, plan)
 	}
 	for name := range r.strays {
-		plans = append(plans, ledger.Outcome{Name: name, Action: ledger.Unpin})
+		plans = append(plans, Outcome{Name: name, Action: Unpin})
 	}
 	return plans, nil
 }
 
-func (r *rig) Reap(plan ledger.Outcome) ledger.Outcome {
+func (r *rig) Reap(_ context.Context, plan Outcome) Outcome {
 	r.Lock()
 	r.attempts[string(plan.Name)] = append(r.attempts[string(plan.Name)], now().Sub(r.began))
 	delete(r.strays, plan.Name)
@@ -94,7 +93,7 @@ func (r *rig) changeAt(moment time.Duration) {
 	time.AfterFunc(moment.Truncate(500*time.Millisecond)+500*time.Millisecond, func() { r.changes <- struct{}{} })
 }
 
-func (r *rig) Silence(plan ledger.Outcome) {
+func (r *rig) SetLinksDown(plan Outcome) {
 	r.silenced[string(plan.Name)] = append(r.silenced[string(plan.Name)], now().Sub(r.began))
 }
 
@@ -122,7 +121,7 @@ func (r *rig) add(id string, maxHold time.Duration) *state.Record {
 func (r *rig) run(limit time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	reaper := New(r, Clock{Now: now, After: time.After}, 7*time.Second, func(o ledger.Outcome) { r.reported = append(r.reported, o) })
+	reaper := New(r, Clock{Now: now, After: time.After}, 7*time.Second, func(o Outcome) { r.reported = append(r.reported, o) })
 	reaper.Run(ctx)
 	close(r.done)
 	reaper.Wait()

@@ -5,18 +5,20 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"cni-ledger/internal/node/kernel"
 )
 
 // MemoryLimit returns the lowest limit, in bytes, on the cgroups of the process
 // with this name on the node under root. It returns 0 if it finds none.
-func MemoryLimit(root, process string) (lowest uint64) {
-	paths, _ := filepath.Glob(root + "/proc/[0-9]*/comm")
-	for _, path := range paths {
-		if name, _ := os.ReadFile(path); strings.TrimSpace(string(name)) != process {
+func MemoryLimit(root, name string) (lowest uint64) {
+	processes, _ := kernel.Processes(root)
+	for _, process := range processes {
+		if process.Name() != name {
 			continue
 		}
-		table, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cgroup"))
-		for _, line := range strings.Fields(string(table)) {
+		table, _ := process.Read("cgroup")
+		for _, line := range strings.Fields(table) {
 			mount, file := "/sys/fs/cgroup/memory", "memory.limit_in_bytes"
 			_, cgroup, found := strings.Cut(line, ":memory:/")
 			if !found {
@@ -25,7 +27,8 @@ func MemoryLimit(root, process string) (lowest uint64) {
 			}
 			for dir := "/" + cgroup; found; dir = filepath.Dir(dir) {
 				text, _ := os.ReadFile(filepath.Join(root, mount, dir, file))
-				if limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil && (lowest == 0 || limit < lowest) {
+				limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+				if err == nil && (lowest == 0 || limit < lowest) {
 					lowest = limit
 				}
 				found = dir != "/"

@@ -4,12 +4,11 @@ package runtimes
 
 import (
 	"errors"
-	"io/fs"
-	"iter"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"cni-ledger/internal/node/kernel"
 )
 
 // The directories of a runtime whose config names none.
@@ -61,24 +60,30 @@ func Find(root string) (found []Runtime, failures error) {
 	add := func(runtimes []Runtime, err error) {
 		found, failures = append(found, runtimes...), errors.Join(failures, err)
 	}
-	for process, args := range commandLines(root) {
-		for _, k := range kinds {
-			if path := flagValue(args, "--config", "-c"); filepath.Base(strings.TrimSpace(args[0])) == k.process {
-				runtimes, err := k.read(root, configOf(root, path, k.places), args)
-				environment, _ := os.ReadFile(process + "/environ")
-				for i := range runtimes {
-					runtimes[i].Path = flagValue(strings.Split(string(environment), "\x00"), "PATH")
-				}
-				add(runtimes, err)
-			}
+	processes, err := kernel.Processes(root)
+	if !kernel.Absent(err) {
+		failures = err
+	}
+	for _, process := range processes {
+		line, _ := process.Read("cmdline")
+		args := strings.Split(line, "\x00")
+		i := slices.IndexFunc(kinds, func(k kind) bool { return k.process == filepath.Base(strings.TrimSpace(args[0])) })
+		// A runtime in a container has other files than ours.
+		if i < 0 || !SameDir(process.Path("root"), root+"/") {
+			continue
 		}
+		runtimes, err := kinds[i].read(root, configOf(root, flagValue(args, "--config", "-c"), kinds[i].places), args)
+		for i := range runtimes {
+			runtimes[i].Path, _, _ = process.Variable("PATH")
+		}
+		add(runtimes, err)
 	}
 	if len(found) > 0 {
 		return found, failures
 	}
 	for _, k := range kinds {
 		for _, path := range k.places {
-			if exists(root+path) || exists(root+path+".d") {
+			if kernel.Exists(root+path) || kernel.Exists(root+path+".d") {
 				add(k.read(root, path, nil))
 			}
 		}
@@ -93,29 +98,11 @@ func configOf(root, named string, places []string) string {
 		return named
 	}
 	for _, path := range slices.Backward(places) {
-		if exists(root + path) {
+		if kernel.Exists(root + path) {
 			return path
 		}
 	}
 	return places[0]
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
-// commandLines leaves out processes that have other files than ours, such as a runtime in a container.
-func commandLines(root string) iter.Seq2[string, []string] {
-	return func(yield func(process string, args []string) bool) {
-		processes, _ := filepath.Glob(root + "/proc/[0-9]*")
-		for _, dir := range processes {
-			line, _ := os.ReadFile(dir + "/cmdline")
-			if len(line) > 0 && SameDir(dir+"/root", root+"/") && !yield(dir, strings.Split(string(line), "\x00")) {
-				return
-			}
-		}
-	}
 }
 
 func flagValues(args []string, names ...string) (values []string) {
@@ -138,9 +125,7 @@ func flagValue(args []string, names ...string) string {
 
 // SameDir reports whether two paths name one directory.
 func SameDir(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return filepath.Clean(a) == filepath.Clean(b) || errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	return filepath.Clean(a) == filepath.Clean(b) || kernel.SameFile(a, b)
 }
 
 // Uses reports whether the runtime looks for plugins in dir.

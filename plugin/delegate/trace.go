@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"cni-ledger/internal/node/kernel"
 )
 
 // MarkVariable carries, in the environment, the tokens of the calls that a
@@ -59,8 +61,8 @@ type Trace struct {
 }
 
 func traceOf(token string, pid int) Trace {
-	leader, _ := readProcess(pid)
-	return Trace{Token: token, PID: leader.pid, Session: leader.session, Start: leader.start}
+	leader, _ := kernel.ProcessOf(pid).Stat()
+	return Trace{Token: token, PID: pid, Session: leader.Session, Start: leader.Start}
 }
 
 // End returns once none of the call's processes is left, or with ErrStillRunning.
@@ -81,14 +83,14 @@ func (t Trace) End(grace Grace) error {
 			continue
 		}
 		if !killed.IsZero() && looked.Sub(killed) > killWait {
-			return fmt.Errorf("%w: PID %d survives SIGKILL", ErrStillRunning, members[0].pid)
+			return fmt.Errorf("%w: PID %d survives SIGKILL", ErrStillRunning, members[0].PID)
 		}
-		if killed.IsZero() && slices.ContainsFunc(members, process.working) {
+		if killed.IsZero() && slices.ContainsFunc(members, working) {
 			idleSince = time.Now()
 		}
 		if !killed.IsZero() || time.Since(idleSince) >= grace.Idle || time.Since(began) >= grace.Total {
 			for _, member := range members {
-				_ = syscall.Kill(member.pid, syscall.SIGKILL)
+				_ = syscall.Kill(member.PID, syscall.SIGKILL)
 			}
 			killed = cmp.Or(killed, time.Now())
 		}
@@ -97,24 +99,38 @@ func (t Trace) End(grace Grace) error {
 
 // members lists the call's processes, oldest first. known remembers them by
 // start time, so that one stays a member when its parent dies.
-func (t Trace) members(known map[int]uint64) (members []process, err error) {
+func (t Trace) members(known map[int]uint64) (members []kernel.Stat, err error) {
 	all, err := processes()
-	groupIsOurs := t.PID != 0 && !slices.ContainsFunc(all, func(p process) bool {
-		return p.pid == t.PID && p.start != t.Start
+	groupIsOurs := t.PID != 0 && !slices.ContainsFunc(all, func(p kernel.Stat) bool {
+		return p.PID == t.PID && p.Start != t.Start
 	})
 	parents := map[int]bool{}
 	for _, p := range all {
-		start, seen := known[p.pid]
-		related := parents[p.parent] || seen && start == p.start ||
-			groupIsOurs && p.group == t.PID && p.session == t.Session && p.start >= t.Start
+		start, seen := known[p.PID]
+		related := parents[p.Parent] || seen && start == p.Start ||
+			groupIsOurs && p.Group == t.PID && p.Session == t.Session && p.Start >= t.Start
 		// A mark has the last word: it spares a reaper that a nested call started.
-		if tokens, marked := p.mark(); marked {
-			related = slices.Contains(tokens, t.Token)
+		if tokens, marked, _ := kernel.ProcessOf(p.PID).Variable(MarkVariable); marked {
+			related = slices.Contains(strings.Fields(tokens), t.Token)
 		}
 		if related {
-			parents[p.pid], known[p.pid] = true, p.start
+			parents[p.PID], known[p.PID] = true, p.Start
 			members = append(members, p)
 		}
 	}
 	return members, err
 }
+
+// processes lists every living process but this one, parents before children.
+func processes() (all []kernel.Stat, err error) {
+	listed, err := kernel.Processes("")
+	for _, p := range listed {
+		if stat, living := p.Stat(); living {
+			all = append(all, stat)
+		}
+	}
+	slices.SortFunc(all, func(a, b kernel.Stat) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) })
+	return all, err
+}
+
+func working(p kernel.Stat) bool { return kernel.ProcessOf(p.PID).Working() }

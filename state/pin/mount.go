@@ -1,3 +1,7 @@
+// Package pin keeps a network namespace alive with a bind mount.
+//
+// An open descriptor would also keep the namespace, but it ends with its
+// process, and plugins need a path to open.
 package pin
 
 import (
@@ -6,10 +10,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"cni-ledger/internal/node/kernel"
 
 	"golang.org/x/sys/unix"
-
-	"cni-ledger/internal/host"
 )
 
 // Create pins the namespace at path, whose directory must exist.
@@ -23,10 +28,10 @@ func Create(n *Namespace, path string) error {
 		if err := createMountPoint(path, HostMountNamespace()); err != nil {
 			return err
 		}
-		if host.Do(bind) == nil && Holds(path, n.ID) {
+		if kernel.OnHost(bind) == nil && Holds(path, n.ID) {
 			return nil
 		}
-		_ = host.Do(func() error { return unmount(path) })
+		_ = kernel.OnHost(func() error { return unmount(path) })
 	}
 	if err := createMountPoint(path, CurrentView().Mount); err != nil {
 		return err
@@ -40,7 +45,7 @@ func Create(n *Namespace, path string) error {
 // createMountPoint makes the file under a pin. It says where the pin is mounted,
 // and so is read by exactly those who cannot see the mount.
 func createMountPoint(path string, mountNamespace uint64) error {
-	if fileID(path).Device == namespaceDevice() {
+	if isMounted(path) {
 		return nil // An earlier pin that could not be removed.
 	}
 	file, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
@@ -52,9 +57,10 @@ func createMountPoint(path string, mountNamespace uint64) error {
 	return nil
 }
 
-// Hidden answers whether the pin at path is mounted where it was made, but not here.
+// Hidden answers whether the pin at path may be mounted where it was made, but not here.
+// It is Unknown for a pin that does not say where that was.
 func Hidden(path string) Answer {
-	if fileID(path).Device == namespaceDevice() {
+	if isMounted(path) {
 		return No
 	}
 	var boot string
@@ -69,24 +75,24 @@ func Hidden(path string) Answer {
 	if !SeesProcessesOf(made.PID) {
 		return Yes
 	}
-	members, _ := filepath.Glob("/proc/[0-9]*/ns/mnt")
-	for _, member := range members {
-		if fileID(member).Inode == made.Mount && len(copiesOf(path, filepath.Dir(filepath.Dir(member)))) > 0 {
-			return Yes
-		}
-	}
-	return No
+	table, err := kernel.MountsIn(made.Mount)
+	return kernel.AnswerOf(err != nil || len(copiesIn(table, path)) > 0, nil)
 }
 
-// copiesOf lists the mounts of the pin at path in one process's table, under any name.
-func copiesOf(path, process string) (mountPoints []string) {
-	mounts, _ := namespaceMounts(process)
-	for _, mount := range mounts {
-		if filepath.Base(mount.path) == filepath.Base(path) {
-			mountPoints = append(mountPoints, mount.path)
-		}
-	}
-	return mountPoints
+// copiesIn picks the mounts of the pin at path from a table, under any name.
+func copiesIn(table []kernel.Mount, path string) []kernel.Mount {
+	return slices.DeleteFunc(table, func(m kernel.Mount) bool { return filepath.Base(m.Path) != filepath.Base(path) })
+}
+
+func isMounted(path string) bool {
+	inode, _ := kernel.InodeAt(path)
+	return inode != 0
+}
+
+// sharedWithHost reports whether PID 1 is in another mount namespace, yet has
+// the same directory under the same name.
+func sharedWithHost(path string) bool {
+	return kernel.InHostMounts() == No && kernel.SharedWithHost(filepath.Dir(path))
 }
 
 // Remove releases the pin at path, if there is one. It refuses one that is Hidden.
@@ -98,14 +104,15 @@ func Remove(path string) error {
 	if Hidden(path) == Yes {
 		return fmt.Errorf("release pin %s: it is mounted in another mount namespace, and must be released there", path)
 	}
-	if sharedWithHost(path) && host.Do(func() error { return release(path) }) == nil {
+	if sharedWithHost(path) && kernel.OnHost(func() error { return release(path) }) == nil {
 		return nil
 	}
 	err := release(path)
 	if errors.Is(err, unix.EBUSY) {
 		// A copy under another name in our own table blocks the unlink.
-		for _, other := range copiesOf(path, "/proc/thread-self") {
-			_ = unmount(other)
+		table, _ := kernel.Self.Mounts()
+		for _, other := range copiesIn(table, path) {
+			_ = unmount(other.Path)
 		}
 		err = release(path)
 	}
@@ -119,13 +126,6 @@ func release(path string) error {
 		return fmt.Errorf("release pin: %w", errors.Join(unmountErr, err))
 	}
 	return nil
-}
-
-// Holds reports whether path is a mount of the namespace. For a pin the inode
-// is proof enough: the mount itself keeps the number from being reused.
-func Holds(path string, id ID) bool {
-	var stat unix.Stat_t
-	return path != "" && unix.Stat(path, &stat) == nil && stat.Ino == id.Inode && stat.Dev == namespaceDevice()
 }
 
 func unmount(path string) error {

@@ -1,0 +1,59 @@
+// Package attachment is one attachment under its lock: its record, what was
+// found in the record's place, and the calls of its delegates.
+package attachment
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/multus"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node"
+	"cni-ledger/state"
+)
+
+// A Caller is whoever the ledger is working for.
+type Caller int
+
+const (
+	// Operator is a command, from a person or a timer. It may run in a
+	// container that sees only part of the node.
+	Operator Caller = iota
+	// Runtime is a CNI call, which must be answered even if a delegate hangs.
+	Runtime
+	// Reaper sees the node as the runtime did, and watches it over time.
+	Reaper
+)
+
+// OperatorWait is how long a command waits for an operation in progress.
+const OperatorWait = 30 * time.Second
+
+// A Ledger acts on the attachments of one store.
+type Ledger struct {
+	Store  state.Store
+	Caller Caller
+	// Messages gets warnings and what delegates say on stderr, possibly from several goroutines.
+	Messages io.Writer
+	// CNIPath is searched for delegates before a record's own.
+	CNIPath string
+	// Multus is what the node's configs say of it, if the caller has read them.
+	Multus []multus.Settings
+}
+
+// Warn tells the caller, and the event log.
+func (l *Ledger) Warn(key state.Key, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	l.Store.Log(state.Event{Time: time.Now(), Op: "warning", Key: key, Note: text})
+	_, _ = fmt.Fprintf(l.Messages, "%s: warning: %s\n", netconf.Type, state.Printable(text))
+}
+
+// Index returns the claims index.
+func (l *Ledger) Index() claims.Index { return claims.Index{Store: l.Store} }
+
+// Observer returns one that has not looked at the node yet.
+func (l *Ledger) Observer() liveness.Observer {
+	return liveness.Observer{Store: l.Store, Node: node.New(l.Multus...), ForRuntime: l.Caller == Runtime}
+}

@@ -1,0 +1,145 @@
+package audit
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/multus"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/residue"
+	"cni-ledger/state"
+)
+
+// A look is one reading of the node, and its report.
+type look struct {
+	scope    residue.Scope
+	snapshot liveness.Snapshot
+	// listings have the items that were there, unchanged, both before and after the search for pods.
+	listings map[*residue.Source]residue.Listing
+	gaps     []residue.Gap
+	report   *Report
+}
+
+// observer returns one that has not looked at the node yet.
+func (a *Auditor) observer(store state.Store) liveness.Observer {
+	return liveness.Observer{Store: store, Node: cmp.Or[node.Node](a.node, node.New(multus.SettingsIn(a.Networks)...))}
+}
+
+// look reads in the order in which a pod that starts meanwhile cannot be
+// missed. Its namespace exists before its lease does. Its plugin runs until its
+// address is on a link, and its entry comes last.
+func (a *Auditor) look() (*look, error) {
+	var files []string
+	before := map[[2]string]bool{}
+	for _, listing := range a.read().listings {
+		files = append(files, listing.Files...)
+		for _, item := range listing.Items {
+			before[[2]string{item.ID, item.Version}] = true
+		}
+	}
+	busy, namespaces, err := a.findPods(files)
+	if err != nil {
+		return nil, fmt.Errorf("cannot see the whole node from here, so nothing is judged or fixed: %w; "+
+			"run it as root on the node itself", err)
+	}
+
+	l := a.read()
+	for source, listing := range l.listings {
+		var unchanged []residue.Item
+		for _, item := range listing.Items {
+			if !before[[2]string{item.ID, item.Version}] {
+				busy[item.ContainerID] = true // A plugin has been at work for it meanwhile.
+				continue
+			}
+			unchanged = append(unchanged, item)
+			if item.Allocates {
+				l.snapshot.Leases = append(l.snapshot.Leases, item.Leftover)
+			}
+		}
+		listing.Items = unchanged
+		l.listings[source] = listing
+	}
+	delete(busy, "")
+	l.snapshot.Busy, l.snapshot.Namespaces, l.snapshot.Now = busy, namespaces, time.Now()
+	l.judge(a.MinAge)
+	return l, nil
+}
+
+func (a *Auditor) findPods(files []string) (inCalls map[string]bool, namespaces []node.Namespace, err error) {
+	n := a.observer(a.Stores[0]).Node
+	if err := n.Blind(files); err != nil {
+		return nil, nil, err
+	}
+	inCalls, err = n.ContainersInCalls()
+	if err != nil {
+		return nil, nil, err
+	}
+	namespaces, err = n.Namespaces(a.Stores[0].PinPath("any"), node.Everywhere)
+	return inCalls, namespaces, err
+}
+
+// read reads the caches and the ledgers, and then each source in the directories that those name.
+func (a *Auditor) read() *look {
+	l := &look{listings: map[*residue.Source]residue.Listing{}}
+	l.scope = residue.Scope{Chains: map[string][]state.Chain{}, WholeNode: true}
+	for name, chain := range a.Networks {
+		l.addChain(name, chain)
+	}
+	for _, err := range a.Unread {
+		l.gaps = append(l.gaps, residue.Gap{Text: err.Error()})
+	}
+	l.readCache(a.observer(a.Stores[0]))
+	for _, store := range a.Stores {
+		l.readRecords(a.observer(store))
+	}
+	for _, source := range residue.Sources {
+		l.listings[source] = source.List(l.scope)
+		for _, failure := range l.listings[source].Failures {
+			l.gaps = append(l.gaps, residue.Gap{Kind: source.Kind, Text: failure})
+		}
+	}
+	return l
+}
+
+func (l *look) readCache(o liveness.Observer) {
+	l.snapshot.Booted = o.Node.BootTime()
+	for e, err := range o.Node.Cache() {
+		if err != nil {
+			l.scope.Unread = append(l.scope.Unread, err)
+			continue
+		}
+		inode, err := o.NamespaceOf(e)
+		l.snapshot.Entries = append(l.snapshot.Entries, liveness.Cached{Entry: e, Inode: inode, Err: err})
+		l.scope.Entries = append(l.scope.Entries, e)
+		l.addChain(e.Network, e.Config().Chain)
+	}
+}
+
+func (l *look) readRecords(o liveness.Observer) {
+	records, unreadable, err := o.Store.ReadAll()
+	if err := errors.Join(append(unreadable, err)...); err != nil {
+		l.gaps = append(l.gaps, residue.Gap{Text: "the ledger: " + err.Error()})
+	}
+	for _, rec := range records {
+		recorded := liveness.Recorded{Record: rec, Store: o.Store, MayLive: o.PodMayLive(rec)}
+		l.snapshot.Records = append(l.snapshot.Records, recorded)
+		l.addChain(rec.Network, rec.Chain)
+	}
+}
+
+// addChain keeps one chain for each shape that a network has had.
+func (l *look) addChain(network string, chain state.Chain) {
+	sameShape := func(known state.Chain) bool {
+		return slices.EqualFunc(known.Delegates, chain.Delegates, func(a, b state.Delegate) bool {
+			return a.Type == b.Type && bytes.Equal(a.Config["ipam"], b.Config["ipam"])
+		})
+	}
+	if !slices.ContainsFunc(l.scope.Chains[network], sameShape) {
+		l.scope.Chains[network] = append(l.scope.Chains[network], chain)
+	}
+}

@@ -1,0 +1,158 @@
+package guard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/state"
+)
+
+// A Survey says who has an attachment's claims now.
+type Survey struct {
+	// KeyTaken: a live pod has the same key.
+	KeyTaken bool
+	// Cached: a runtime's cache holds the attachment's result.
+	Cached bool
+	// Addresses are those that live pods have.
+	Addresses []netip.Addr
+	// DeviceTaken: a live pod has one of its device IDs.
+	DeviceTaken bool
+	// Successor names a live pod that has its name, or an address and is not
+	// known to be on another network.
+	Successor string
+	// Allocating: an ADD on its network has yet to learn its address.
+	Allocating bool
+	// Doubt is the evidence that could not be read.
+	Doubt error
+}
+
+// A surveyor fills in a Survey.
+type surveyor struct {
+	Survey
+	liveness.Observer
+	rec    *state.Record
+	claims claims.Set
+	// own is the namespace of a record that names none, if the cache knows it.
+	own kernel.ID
+	// explained holds the addresses whose network a record or an entry gives, by namespace.
+	explained map[kernel.ID][]netip.Addr
+}
+
+// Take asks who has the claims, besides the record. A successor may never have passed through the ledger,
+// so it reads the links, the caches and the ledger: in that order an ADD that overlaps is least likely to be missed.
+func Take(o liveness.Observer, rec *state.Record, wanted claims.Set) Survey {
+	s := &surveyor{Observer: o, rec: rec, claims: wanted, explained: map[kernel.ID][]netip.Addr{}}
+	var namespaces []node.Namespace
+	if len(wanted.Addresses) > 0 {
+		namespaces, s.Doubt = o.Node.Namespaces(rec.Pin, node.PodsOnly)
+	}
+	s.askCache()
+	s.askLedger()
+	for _, n := range namespaces {
+		if !s.isOwn(n.ID) {
+			s.askLinks(n)
+		}
+	}
+	return s.Survey
+}
+
+func (s *surveyor) doubt(err error) { s.Doubt = errors.Join(s.Doubt, err) }
+
+func (s *surveyor) isOwn(id kernel.ID) bool { return id == s.own || s.IsOwn(s.rec, id) }
+
+func (s *surveyor) askLinks(n node.Namespace) {
+	for _, link := range n.Links {
+		for _, address := range claims.Common(link.Addresses, s.claims.Addresses) {
+			s.Addresses = append(s.Addresses, address)
+			if !slices.Contains(s.explained[n.ID], address) {
+				s.Successor = cmp.Or(s.Successor, fmt.Sprintf("the pod in %s has its address %s", n.Path, address))
+			}
+		}
+	}
+}
+
+func (s *surveyor) askCache() {
+	var rivals []*node.Entry
+	for e, err := range s.Node.Cache() {
+		switch {
+		case e == nil:
+			s.takeUnread(err)
+		case e.Key == s.rec.Key:
+			s.askOwnEntry(e)
+		case s.claims.Shares(e.Set):
+			rivals = append(rivals, e)
+		}
+	}
+	for _, e := range rivals {
+		id, err := s.LiveIn(e)
+		s.doubt(err)
+		if id.Inode != 0 && !s.isOwn(id) {
+			s.takeLive(e.Set, id)
+		}
+	}
+}
+
+// takeUnread keeps one damaged file from holding back every DEL on the node: its name says whose it can be.
+func (s *surveyor) takeUnread(err error) {
+	file, isFile := errors.AsType[*node.FileError](err)
+	if !s.MayHidePod(err) {
+		return
+	}
+	if !isFile || file.Err != nil || filepath.Base(file.Path) == node.EntryName(s.rec.Key) {
+		s.doubt(err)
+		return
+	}
+	name := filepath.Base(file.Path)
+	if s.claims.Pod != "" && strings.HasPrefix(name, s.rec.Network+"-") && strings.HasSuffix(name, "-"+s.rec.IfName) {
+		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("the %v may be that of a live pod with its name", err))
+	}
+}
+
+func (s *surveyor) askOwnEntry(e *node.Entry) {
+	id, err := s.LiveIn(e)
+	s.doubt(err)
+	cached := e.Shown.Includes(s.rec)
+	s.Cached = s.Cached || cached
+	if s.rec.Netns.ID == (kernel.ID{}) && e.Written.Before(s.rec.Created) {
+		s.own = id // A DEL with no namespace, for a pod that predates us.
+	}
+	if ours := e.Wrapped && cached; id.Inode != 0 && !ours {
+		s.KeyTaken = s.KeyTaken || !s.isOwn(id) || s.Supersedes(e, s.rec) == kernel.Yes
+	}
+}
+
+func (s *surveyor) askLedger() {
+	rivals, err := claims.Index{Store: s.Store}.Rivals(s.claims, claims.InAllocation)
+	s.doubt(err)
+	for _, other := range rivals {
+		// Two teardowns must not wait for each other, even if neither can see the other's namespace.
+		tearingDown := other.State == state.Removing || other.State == state.Stuck
+		if tearingDown || !s.PodMayLive(other) || s.IsOwn(s.rec, other.Netns.ID) && nested(s.rec, other) {
+			continue
+		}
+		s.Allocating = s.Allocating || other.Network == s.rec.Network && claims.Allocating(other)
+		s.takeLive(claims.Of(other), other.Netns.ID)
+	}
+}
+
+// takeLive takes in the claims of a live pod.
+func (s *surveyor) takeLive(live claims.Set, netns kernel.ID) {
+	shared := claims.Common(s.claims.Addresses, live.Addresses)
+	s.Addresses = append(s.Addresses, shared...)
+	s.explained[netns] = append(s.explained[netns], shared...)
+	s.DeviceTaken = s.DeviceTaken || s.claims.SharesDevice(live)
+	if s.claims.SharesName(live) {
+		s.Successor = cmp.Or(s.Successor, live.Owner()+" has its name")
+	} else if len(shared) > 0 && live.Network == s.claims.Network {
+		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("%s has its address %s", live.Owner(), shared[0]))
+	}
+}

@@ -1,0 +1,100 @@
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// A Link is what tells one pod's link from another's.
+type Link struct {
+	Index     int
+	Name, MAC string
+	Up        bool
+	// Tap is set for the link of a virtual machine, which keeps its addresses to itself.
+	Tap       bool
+	Addresses []netip.Addr
+}
+
+// Netlink opens netlink in a namespace.
+func Netlink(netns *Namespace) (handle *netlink.Handle, err error) {
+	err = netns.Do(func() (err error) {
+		handle, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open netlink in the namespace: %w", err)
+	}
+	return handle, nil
+}
+
+// LinksOf lists a namespace's links, with their addresses.
+func LinksOf(netns *Namespace) (found []Link, err error) {
+	handle, err := Netlink(netns)
+	if err != nil {
+		return nil, err
+	}
+	defer handle.Close()
+	links, err := Dump(handle.LinkList)
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := Dump(func() ([]netlink.Addr, error) { return handle.AddrList(nil, netlink.FAMILY_ALL) })
+	for _, link := range links {
+		attrs := link.Attrs()
+		l := Link{Index: attrs.Index, Name: attrs.Name, MAC: attrs.HardwareAddr.String()}
+		l.Up = attrs.RawFlags&unix.IFF_UP != 0
+		l.Tap = slices.Contains([]string{"tuntap", "macvtap", "ipvtap"}, link.Type())
+		for _, address := range addresses {
+			if ip, valid := netip.AddrFromSlice(address.IP); valid && address.LinkIndex == attrs.Index {
+				l.Addresses = append(l.Addresses, ip.Unmap())
+			}
+		}
+		found = append(found, l)
+	}
+	return found, err
+}
+
+// Dump repeats a listing that a change interrupted.
+func Dump[T any](list func() ([]T, error)) (items []T, err error) {
+	for range 10 {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return items, err
+}
+
+// PeerNamespaces returns our IDs for the namespaces that the host's links lead
+// into, each with such a link. The uplink of a node that is a container leads out, and is left out.
+func PeerNamespaces() (map[int]string, error) {
+	links, linksErr := Dump(netlink.LinkList)
+	routes, err := Dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	uplinks := map[int]bool{}
+	for _, route := range routes {
+		if route.Dst == nil || route.Dst.IP.IsUnspecified() {
+			uplinks[route.LinkIndex] = true
+		}
+	}
+	peers := map[int]string{}
+	for _, link := range links {
+		if attrs := link.Attrs(); attrs.NetNsID >= 0 && !uplinks[attrs.Index] {
+			peers[attrs.NetNsID] = attrs.Name
+		}
+	}
+	return peers, errors.Join(linksErr, err)
+}
+
+// PeerID returns our ID for a namespace, or -1.
+func PeerID(netns *Namespace) int {
+	id, err := netlink.GetNetNsIdByFd(int(netns.handle))
+	if err != nil {
+		return -1
+	}
+	return id
+}

@@ -1,0 +1,175 @@
+package kernel
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// An Answer is the outcome of a look that may be inconclusive.
+type Answer int
+
+// The zero Answer is Unknown, so that a look never taken proves nothing.
+const (
+	Unknown Answer = iota
+	Yes
+	No
+)
+
+// AnswerOf is the answer of a look that found something or not, and may have failed in part.
+func AnswerOf(found bool, err error) Answer {
+	switch {
+	case found:
+		return Yes
+	case err != nil:
+		return Unknown
+	}
+	return No
+}
+
+// FileID identifies a file under any of its names.
+type FileID struct {
+	Device uint64 `json:"device"`
+	Inode  uint64 `json:"inode"`
+}
+
+func fileID(path string) FileID {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return FileID{}
+	}
+	return FileID{stat.Dev, stat.Ino}
+}
+
+// SameFile reports whether two paths are known to name one file.
+func SameFile(a, b string) bool { return fileID(a) != FileID{} && fileID(a) == fileID(b) }
+
+// Exists is false only for a path that is known to name nothing.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, os.ErrNotExist)
+}
+
+func (p Process) namespace(kind string) uint64 { return fileID(p.Path("ns/" + kind)).Inode }
+
+var namespaceDevice = sync.OnceValue(func() uint64 { return fileID(Self.Path("ns/net")).Device })
+
+// BootID returns the kernel's name for this boot, or "" if it cannot be read.
+func BootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
+}
+
+// BootTime returns when the kernel started, or the zero time.
+func BootTime() time.Time {
+	var uptime unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(uptime.Nano()))
+}
+
+// A View is the place from which a process sees the node. What is missing from
+// one view may be present in another.
+type View struct {
+	PID   uint64 `json:"pidNamespace"`
+	Mount uint64 `json:"mountNamespace"`
+	Net   uint64 `json:"netNamespace"`
+}
+
+// CurrentView returns this process's view.
+var CurrentView = sync.OnceValue(func() View {
+	return View{PID: Self.namespace("pid"), Mount: Self.namespace("mnt"), Net: Self.namespace("net")}
+})
+
+// The kernel gives its initial namespaces fixed inode numbers.
+const (
+	initialPIDNamespace  = 0xEFFFFFFC
+	initialUserNamespace = 0xEFFFFFFD
+)
+
+// SeesProcessesOf reports whether our /proc has every process of a PID namespace.
+func SeesProcessesOf(pidNamespace uint64) bool {
+	return CurrentView().PID == pidNamespace || CurrentView().PID == initialPIDNamespace
+}
+
+// InUserNamespace reports whether we are root only within a user namespace, as under a rootless runtime.
+var InUserNamespace = sync.OnceValue(func() bool {
+	own := Self.namespace("user")
+	return own != 0 && own != initialUserNamespace
+})
+
+// A Ref is the runtime's CNI_NETNS, with the namespace that it named at the time.
+type Ref struct {
+	Path string `json:"path"`
+	ID   ID     `json:"id,omitzero"`
+	View View   `json:"view"`
+	// Dir is the directory that held Path.
+	Dir FileID `json:"dir,omitzero"`
+}
+
+// NewRef notes that path names the namespace id, as seen from here.
+func NewRef(path string, id ID) Ref {
+	return Ref{Path: path, ID: id, View: CurrentView(), Dir: fileID(filepath.Dir(path))}
+}
+
+// IsMount reports whether Path itself is a mount of the namespace, so that its
+// removal changes the mount table. A link into /proc is not.
+func (s Ref) IsMount() bool {
+	var stat unix.Stat_t
+	return unix.Lstat(s.Path, &stat) == nil && stat.Ino == s.ID.Inode && stat.Dev == namespaceDevice()
+}
+
+// StillNamed answers whether the runtime's path still names the namespace.
+// pinned says that the pin at pinPath holds it.
+func (s Ref) StillNamed(pinPath string, pinned bool) Answer {
+	if Holds(s.Path, s.ID) {
+		if pinned {
+			return Yes
+		}
+		switch Identify(s.Path) {
+		case s.ID:
+			return Yes
+		case ID{}:
+			return Unknown
+		}
+		return No
+	}
+	var stat unix.Stat_t
+	err := unix.Stat(s.Path, &stat)
+	absent := errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOTDIR)
+	here := CurrentView()
+	switch {
+	case err != nil && !absent, here.PID != s.View.PID:
+		return Unknown
+	case InProc(s.Path):
+		return No
+	case fileID(filepath.Dir(s.Path)) != s.Dir:
+		// The directory was removed, or is hidden from us. Only the runtime's
+		// own mount table can tell which.
+		if here.Mount == s.View.Mount && MountedElsewhere(s.ID, pinPath) == No {
+			return No
+		}
+		return Unknown
+	case !absent && stat.Dev != namespaceDevice() && here.Mount != s.View.Mount:
+		// A plain file is also how a mount looks that never propagated to us.
+		return Unknown
+	}
+	return No
+}
+
+// Distinct leaves out each path that is an earlier one under another name.
+func Distinct(paths []string) (distinct []string) {
+	for _, path := range paths {
+		if !slices.ContainsFunc(distinct, func(earlier string) bool { return earlier == path || SameFile(earlier, path) }) {
+			distinct = append(distinct, path)
+		}
+	}
+	return distinct
+}

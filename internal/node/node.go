@@ -1,0 +1,87 @@
+// Package node is the only reader of /proc, mount tables, namespaces, links and
+// the runtimes' caches. It reads when it is asked, and draws no conclusion.
+// What it cannot read is an error or Unknown, never a no.
+package node
+
+import (
+	"errors"
+	"iter"
+	"time"
+
+	"cni-ledger/internal/device"
+	"cni-ledger/internal/multus"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/state"
+	"cni-ledger/state/pin"
+)
+
+// A Node is what decisions rest on. Local reads this machine, and nodetest has one in memory.
+// A method with no comment here is the function of that name in package kernel.
+type Node interface {
+	CurrentView() kernel.View
+	BootID() string
+	BootTime() time.Time
+	SeesProcessesOf(pidNamespace uint64) bool
+	Blind(files []string) error
+
+	InodeAt(path string) (uint64, error)
+	StillNamed(ref kernel.Ref, pinPath string, pinned bool) kernel.Answer
+	MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer
+	Occupied(id kernel.ID) kernel.Answer
+	// PinHidden is pin.Hidden.
+	PinHidden(path string) kernel.Answer
+	// Namespace reads the one that path names, for us or for PID 1. Its ID is zero if there is none.
+	Namespace(path string) (Namespace, error)
+	// Namespaces reads those that something holds besides pins, such as the one at pinPath.
+	Namespaces(pinPath string, reach Reach) ([]Namespace, error)
+	// ContainersInCalls returns the containers for which a plugin is running.
+	ContainersInCalls() (map[string]bool, error)
+	// IsLinkless reports whether a device has no network driver.
+	IsLinkless(deviceID string) bool
+
+	// Entry returns the key's cache entry, or nil. It reads no other, and so may miss a cniDir of Multus.
+	Entry(key state.Key) (*Entry, error)
+	// Cache yields every entry, and an error for each file or directory that gives none.
+	Cache() iter.Seq2[*Entry, error]
+	// Unchanged reports whether the entry's file is still the one that was read.
+	Unchanged(e *Entry) bool
+}
+
+// Local is the node on which this process runs. It is not safe for concurrent use.
+type Local struct {
+	// Census serves many answers, until it is told to expire.
+	*kernel.Census
+	// multus is what the node's configs say. Cache also finds the settings in Multus's own entries.
+	multus []multus.Settings
+}
+
+// New returns a Local that has read nothing yet.
+func New(settings ...multus.Settings) Local { return Local{new(kernel.Census), settings} }
+
+func (Local) CurrentView() kernel.View            { return kernel.CurrentView() }
+func (Local) BootID() string                      { return kernel.BootID() }
+func (Local) BootTime() time.Time                 { return kernel.BootTime() }
+func (Local) SeesProcessesOf(pids uint64) bool    { return kernel.SeesProcessesOf(pids) }
+func (Local) Blind(files []string) error          { return kernel.Blind(files) }
+func (Local) InodeAt(path string) (uint64, error) { return kernel.InodeAt(path) }
+func (Local) PinHidden(path string) kernel.Answer { return pin.Hidden(path) }
+func (Local) IsLinkless(deviceID string) bool     { return device.IsLinkless(deviceID) }
+
+func (Local) StillNamed(ref kernel.Ref, pinPath string, pinned bool) kernel.Answer {
+	return ref.StillNamed(pinPath, pinned)
+}
+
+func (Local) MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer {
+	return kernel.MountedElsewhere(id, pinPath)
+}
+
+func (Local) ContainersInCalls() (map[string]bool, error) {
+	containers := map[string]bool{}
+	processes, failures := kernel.Processes("")
+	for _, process := range processes {
+		id, _, err := process.Variable("CNI_CONTAINERID")
+		containers[id], failures = true, errors.Join(failures, err)
+	}
+	delete(containers, "")
+	return containers, failures
+}

@@ -1,0 +1,99 @@
+package reaper
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"time"
+
+	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/lock"
+	"cni-ledger/state"
+)
+
+// A Monitor is the ledger as a reaper sees it, look after look.
+type Monitor struct {
+	sweeper
+	// census lasts, since a process that was in a namespace at the last look is likely to be there still.
+	census  *kernel.Census
+	records map[state.Name]cachedRecord
+	// abandonedSince needs no lock, unlike the record's, so a DEL that hangs cannot put off the grace.
+	abandonedSince map[state.Name]time.Time
+	watch          *watch
+}
+
+// A cachedRecord saves reading a file that has not changed.
+type cachedRecord struct {
+	inode   uint64
+	changed syscall.Timespec
+	rec     *state.Record
+}
+
+// NewMonitor returns a monitor of a ledger, for the life of the process.
+func NewMonitor(store state.Store, messages io.Writer) *Monitor {
+	l := &attachment.Ledger{Store: store, Caller: attachment.Reaper, Messages: messages}
+	return &Monitor{sweeper: sweeper{Ledger: l}, census: new(kernel.Census), watch: newWatch(store)}
+}
+
+// Changes gets a value soon after anything has been mounted or unmounted, an
+// operation has run, or a process that kept a namespace has exited.
+func (m *Monitor) Changes() <-chan struct{} { return m.watch.changes }
+
+// Plan says what to do about each attachment that is this process's to watch.
+func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
+	names, err := m.Store.NamesAndPins()
+	m.census.Expire()
+	observer := liveness.Observer{Store: m.Store, Node: node.Local{Census: m.census}}
+	records, since := m.records, m.abandonedSince
+	m.records, m.abandonedSince = make(map[state.Name]cachedRecord, len(names)), map[state.Name]time.Time{}
+	for _, name := range names {
+		rec, readErr := m.read(name, records[name])
+		plan := m.plan(name, rec, readErr, Policy{now: now, firstSeen: since[name]}, observer)
+		if !plan.since.IsZero() {
+			m.abandonedSince[name] = plan.since
+		}
+		if m.concernsUs(plan, readErr) {
+			plans = append(plans, plan)
+		}
+	}
+	m.watch.follow(plans, m.census)
+	return plans, err
+}
+
+// concernsUs is false for a record that we could never act on, or that another reaper watches.
+func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
+	if plan.Record == nil {
+		return !errors.Is(readErr, state.ErrNewer) || m.Store.HasPin(plan.Name)
+	}
+	if SupervisedSees(m.Store, plan.Record) {
+		return false
+	}
+	here, there := kernel.CurrentView(), plan.Record.Netns.View
+	if here == there || !plan.Verdict.MayLive() {
+		return true
+	}
+	// A reaper in some container stays for another's pods only while theirs is gone.
+	return here.Net == there.Net && here.PID == there.PID && plan.Verdict.Fate != liveness.InDoubt &&
+		(here.Mount == kernel.HostMountNamespace() || !lock.Held(m.Store.ReaperLockPath(there, plan.Record.BootID)))
+}
+
+func (m *Monitor) read(name state.Name, cached cachedRecord) (*state.Record, error) {
+	var stat syscall.Stat_t
+	err := syscall.Stat(m.Store.RecordPath(name), &stat)
+	if err == nil && stat.Ino == cached.inode && stat.Ctim == cached.changed {
+		m.records[name] = cached
+		return cached.rec, nil
+	}
+	rec, err := m.Store.Read(name)
+	if rec != nil {
+		rec.Chain, rec.Result, rec.CNIArgs = state.Chain{}, nil, ""
+		// Time stamps are coarse: a second write may follow without changing a young one.
+		if time.Since(time.Unix(stat.Ctim.Unix())).Abs() >= time.Second {
+			m.records[name] = cachedRecord{stat.Ino, stat.Ctim, rec}
+		}
+	}
+	return rec, err
+}

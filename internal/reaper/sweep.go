@@ -1,0 +1,111 @@
+package reaper
+
+import (
+	"context"
+	"time"
+
+	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/teardown"
+	"cni-ledger/state"
+)
+
+// A sweeper carries out plans.
+type sweeper struct {
+	*attachment.Ledger
+	policy Policy
+}
+
+// Sweep is one pass of the reaper, for `gc` and GC. It does not wait for a failed teardown's next retry.
+func Sweep(ctx context.Context, l *attachment.Ledger, policy Policy) ([]Outcome, error) {
+	names, err := l.Store.NamesAndPins()
+	s, observer := sweeper{l, policy}, l.Observer()
+	policy.now = time.Now()
+	plans := []Outcome{}
+	for _, name := range names {
+		if policy.network == "" || name.InNetwork(policy.network) {
+			rec, readErr := l.Store.Read(name)
+			plans = append(plans, s.plan(name, rec, readErr, policy, observer))
+		}
+	}
+	if !policy.DryRun {
+		once(ctx, s, SystemClock, plans)
+	}
+	return plans, err
+}
+
+// SetLinksDown keeps an abandoned namespace from answering on the network.
+func (s sweeper) SetLinksDown(plan Outcome) { teardown.SetLinksDown(s.Ledger, plan.Record) }
+
+// Reap acts on a name, by a plan made anew under its lock.
+func (s sweeper) Reap(ctx context.Context, planned Outcome) Outcome {
+	a, err := s.Take(ctx, planned.Name, 0)
+	if err != nil {
+		planned.Verdict, planned.Action = liveness.Busy(), Keep
+		return planned
+	}
+	defer a.Unlock()
+	if !a.Found.HasRecord() && planned.Record != nil && a.Found.ReadErr == nil {
+		planned.Action, planned.Verdict.Reason = Keep, "it has just been torn down"
+		return planned
+	}
+	policy := s.policy
+	policy.now, policy.firstSeen = time.Now(), planned.since
+	outcome := s.planLocked(a.Name, a.Rec, a.Found.ReadErr, policy, s.Observer())
+	if !outcome.NeedsLock() {
+		return outcome
+	}
+	switch outcome.Action {
+	case Keep:
+		a.Rec.AbandonedSince = time.Time{}
+		outcome.Err = a.Save()
+	case Wait:
+		a.Rec.AbandonedSince = outcome.since.UTC()
+		outcome.Err = a.Save()
+	case TearDown:
+		tearDownAsPlanned(ctx, a, &outcome)
+	case Unpin:
+		outcome.Err = teardown.Unpin(a)
+		if outcome.Err == nil {
+			s.Warn(state.Key{}, "released %s with no DEL: %s", s.Store.PinPath(a.Name), outcome.Verdict.Reason)
+		}
+	case SetAside: // Done by Take.
+	}
+	return outcome
+}
+
+func tearDownAsPlanned(ctx context.Context, a *attachment.Attachment, outcome *Outcome) {
+	event := state.Event{Time: time.Now(), Op: "reap", Key: a.Rec.Key, Note: outcome.Verdict.Reason}
+	why := &teardown.Reason{Trigger: teardown.Unasked, Cause: outcome.Verdict.Reason}
+	if a.Caller == attachment.Reaper && outcome.Verdict.Fate == liveness.Abandoned {
+		why.Since = outcome.Until // The wait for a free slot counts towards maxHold.
+	}
+	outcome.Err = teardown.Run(ctx, a, why)
+	a.Store.Log(event.Finish(outcome.Err))
+	switch {
+	case outcome.Err != nil && a.Rec.OnlyWaits():
+		outcome.Verdict.Reason += "; " + outcome.Err.Error()
+		outcome.Action, outcome.Until, outcome.Err = Wait, a.Rec.NextRetry, nil
+	case why.Disowned:
+		outcome.Action = Disown
+	case outcome.Err == nil:
+		a.Store.Count(state.Counters{Reaped: 1})
+	}
+}
+
+// Tidy removes what a kill leaves besides records and pins.
+func (s sweeper) Tidy() {
+	drafts, _ := s.Store.Drafts()
+	for _, name := range append(drafts, s.Index().Orphans()...) {
+		// Taking it removes its draft.
+		a, err := s.Take(context.Background(), name, 0)
+		if err != nil {
+			continue
+		}
+		if !a.Found.HasRecord() {
+			s.Index().Withdraw(name, "")
+		}
+		a.Unlock()
+	}
+	s.Store.RemoveIdleLocks()
+}

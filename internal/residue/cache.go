@@ -1,0 +1,62 @@
+package residue
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"cni-ledger/internal/node"
+	"cni-ledger/state"
+)
+
+var _ = register(Source{
+	Kind: "attachment", One: "cached attachment", Many: "cached attachments", Stage: 2, List: listCache,
+})
+
+// listCache lists the files in the runtimes' caches. It removes only the damaged ones, which no DEL can.
+func listCache(scope Scope) (l Listing) {
+	for _, e := range scope.Entries {
+		item := Item{ID: e.Path, Version: e.Written.String(), Subject: "it is still cached, and ", Entry: e}
+		item.Set, item.Written = e.Set, e.Written
+		l.Items, l.Files = append(l.Items, item), append(l.Files, e.Path)
+	}
+	for _, err := range scope.Unread {
+		if file, isFile := errors.AsType[*node.FileError](err); isFile {
+			l.Items = append(l.Items, damagedItem(file))
+		} else {
+			l.fail("the cache", err)
+		}
+	}
+	l.Remove = func(_ context.Context, wanted func(Item) bool) map[string]error {
+		outcomes := map[string]error{}
+		for _, item := range l.Items {
+			if item.Entry != nil || !wanted(item) {
+				continue
+			}
+			if now, err := os.Stat(item.ID); err == nil && now.ModTime().Equal(item.Written) {
+				outcomes[item.ID] = os.Remove(item.ID)
+			}
+		}
+		return outcomes
+	}
+	return l
+}
+
+func damagedItem(file *node.FileError) Item {
+	item := Item{ID: file.Path, Version: file.Written.String(), Flaw: "the cache file " + file.Path + " is damaged"}
+	item.Written, item.Unreadable, item.Candidates = file.Written, file.Err != nil, []state.Key{}
+	if item.Unreadable {
+		item.Flaw = "the cache file " + file.Path + " cannot be read"
+	}
+	// The name is NETWORK-ID-IFNAME, and each part can have hyphens.
+	parts := strings.Split(filepath.Base(file.Path), "-")
+	for first := 1; first < len(parts); first++ {
+		for end := first + 1; end < len(parts); end++ {
+			key := state.Key{Network: strings.Join(parts[:first], "-"), ContainerID: strings.Join(parts[first:end], "-")}
+			item.Candidates = append(item.Candidates, key)
+		}
+	}
+	return item
+}

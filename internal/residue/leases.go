@@ -1,0 +1,80 @@
+package residue
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cni-ledger/internal/hostlocal"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/state"
+)
+
+// Leases are the files of host-local.
+var Leases = register(Source{Kind: "address", One: "address", Many: "addresses", Stage: 2, List: listLeases})
+
+func listLeases(scope Scope) (l Listing) {
+	var leases []hostlocal.Lease
+	for _, dir := range leaseDirs(scope, &l) {
+		found, err := hostlocal.Read(dir)
+		l.fail("host-local's leases", err)
+		leases = append(leases, found...)
+	}
+	for _, lease := range leases {
+		l.Items = append(l.Items, leaseItem(lease))
+		l.Files = append(l.Files, lease.Path, filepath.Join(filepath.Dir(lease.Path), "lock"))
+	}
+	l.Remove = func(ctx context.Context, wanted func(Item) bool) map[string]error {
+		return hostlocal.Remove(ctx, slices.DeleteFunc(slices.Clone(leases), func(lease hostlocal.Lease) bool {
+			return !wanted(leaseItem(lease))
+		}))
+	}
+	return l
+}
+
+func leaseItem(lease hostlocal.Lease) Item {
+	item := Item{ID: lease.Path, Version: lease.Version(), Allocates: true, Empty: lease.Empty}
+	item.Key = state.Key{Network: lease.Network(), ContainerID: lease.ContainerID, IfName: lease.IfName}
+	item.Addresses, item.Written, item.Unreadable = []netip.Addr{lease.Address}, lease.Written, lease.Err != nil
+	switch {
+	case lease.Err != nil:
+		item.Flaw = fmt.Sprintf("its lease cannot be read: %v", lease.Err)
+	case lease.Empty:
+		item.Flaw = "its lease is an empty file, as after a power cut, and no pod has its address"
+	case lease.ContainerID == "":
+		item.Flaw = "its lease is damaged, and no pod has its address"
+	}
+	return item
+}
+
+func leaseDirs(scope Scope, l *Listing) (dirs []string) {
+	dataDirs := []string{hostlocal.DefaultDataDir}
+	for network, d := range scope.Delegates() {
+		if config, found := netconf.HostLocalOf(d); found {
+			dirs = append(dirs, filepath.Join(config.DataDir, network))
+			dataDirs = append(dataDirs, config.DataDir)
+		}
+	}
+	if !scope.WholeNode {
+		return kernel.Distinct(dirs)
+	}
+	// A network whose config has gone still has its leases.
+	for _, dataDir := range kernel.Distinct(dataDirs) {
+		networks, err := os.ReadDir(dataDir)
+		l.fail("host-local's leases", err)
+		for _, network := range networks {
+			dir := filepath.Join(dataDir, network.Name())
+			// Another dataDir may be shared with other programs.
+			_, foreign := os.Lstat(filepath.Join(dir, "last_reserved_ip.0"))
+			if foreign == nil || strings.HasSuffix(dataDir, hostlocal.DefaultDataDir) {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return kernel.Distinct(dirs)
+}

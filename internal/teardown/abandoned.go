@@ -1,0 +1,95 @@
+package teardown
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/device"
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
+	"cni-ledger/state"
+)
+
+// Without our pin, the kernel would have destroyed an abandoned namespace and
+// its links. This file does as much, short of what a later DEL needs. Nothing
+// here needs the attachment's lock, since a DEL that hangs may hold it.
+
+// inNetns calls do in the record's namespace, unless that is lost or is the host's.
+func inNetns(l *attachment.Ledger, rec *state.Record, do func(*device.Namespace) error) error {
+	netns, err := openNetns(l, rec, false)
+	if netns == nil {
+		return err
+	}
+	defer netns.Close()
+	if netns.IsOwn() {
+		return nil
+	}
+	inside, err := device.Enter(netns)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	return do(inside)
+}
+
+// doomed reports whether an abandoned namespace has nothing but pins to hold it.
+// If another mount does, its other links are not ours to touch.
+func doomed(rec *state.Record) bool {
+	return kernel.MountedElsewhere(rec.Netns.ID, rec.Pin) == kernel.No
+}
+
+// SetLinksDown keeps an abandoned namespace from answering on the network.
+func SetLinksDown(l *attachment.Ledger, rec *state.Record) {
+	all := doomed(rec)
+	err := inNetns(l, rec, func(inside *device.Namespace) error {
+		return inside.SetLinksDown(func(name string) bool { return all || name == rec.IfName })
+	})
+	if err != nil {
+		l.Warn(rec.Key, "the abandoned namespace of %s may still answer: %v", rec.Key, err)
+	}
+}
+
+// freeHostIfAbandoned is for a teardown that is left unfinished.
+func (t *attempt) freeHostIfAbandoned() {
+	if t.Rec.Pinned() && t.Observer().Netns(t.Rec) == liveness.OnlyPinned {
+		t.Rec.Vacated = true
+		FreeHost(t.Ledger, t.Rec)
+	}
+}
+
+// FreeHost frees whatever an abandoned namespace holds on the host.
+func FreeHost(l *attachment.Ledger, rec *state.Record) {
+	SetLinksDown(l, rec)
+	err := returnDevices(l, rec)
+	siblings, unread := l.Observer().Siblings(rec)
+	// Any link may be that of a ledger around Multus, or of an ADD in progress.
+	mayHaveAny := func(r *state.Record) bool { return netconf.RunsNetworks(&r.Chain) || r.State == state.Adding }
+	if unread == nil && !slices.ContainsFunc(siblings, mayHaveAny) && doomed(rec) {
+		evict := func(inside *device.Namespace) error { return evictLinks(l, inside, rec, siblings) }
+		err = errors.Join(err, inNetns(l, rec, evict))
+	}
+	if err != nil {
+		l.Warn(rec.Key, "the abandoned namespace of %s still holds links: %v", rec.Key, err)
+	}
+}
+
+func evictLinks(l *attachment.Ledger, inside *device.Namespace, rec *state.Record, siblings []*state.Record) error {
+	takesDevice := len(claims.Of(rec).Devices) > 0
+	moved, err := inside.Evict(func(index int, name string, physical bool) bool {
+		has := func(r *state.Record) bool { return r.Link == index || r.IfName == name }
+		if slices.ContainsFunc(siblings, has) || has(rec) && (len(rec.HostDevices) > 0 || takesDevice && !physical) {
+			return true
+		}
+		// A device that was never noted goes as the kernel would send it, under the pod's name for it.
+		rec.SentHome = rec.SentHome || has(rec) && physical
+		return false
+	})
+	for _, name := range moved {
+		logMove(l, rec, fmt.Sprintf("moved %s from the abandoned namespace to the host", name))
+	}
+	return err
+}
