@@ -60,9 +60,11 @@ demo: build $(PLUGINS) $(CNITOOL)
 
 test: unit conformance
 
+# The race detector needs cgo.
 unit:
-	go test ./...
-	go test -C agent ./...
+	@scripts/need gcc
+	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -C agent -race ./...
 
 # Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
 conformance: harness $(CONTAINERD) $(DEBIAN_CTD) dist

@@ -251,3 +251,22 @@ func TestAgentAdoptsOnlyOnceShimsAreInThePath(t *testing.T) {
 		awaitMetrics(n, `unprotected_attachments{network="pods"} 0`, "pins 2")
 	})
 }
+
+func TestAgentSaysWhatItDidNotCheck(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		n.OK(network(n, masqBridge)("add", n.Pod("web")))
+		nft, err := exec.LookPath("nft")
+		n.NoError(err)
+		n.Write("/run/tools/nft", "#!/bin/sh\n[ ! -e /run/nft-fails ] && exec "+nft+` "$@"`)
+		n.Sh("chmod +x /run/tools/nft")
+		n.NoError(os.Setenv("PATH", "/run/tools:"+os.Getenv("PATH")))
+		startAgent(n, "--audit-interval", "200ms")
+		const noRules, noAddresses = `audit_findings{kind="rule",network="pods"} 0`, `audit_findings{kind="address",network="pods"} 0`
+		awaitMetrics(n, noRules, noAddresses, `audit_unchecked{network="pods"} 0`)
+
+		n.Write("/run/nft-fails", "")
+		n.NotContains(awaitMetrics(n, noAddresses, `audit_unchecked{network="pods"} 1`), noRules)
+		n.Sh("rm /run/nft-fails")
+		awaitMetrics(n, noRules, `audit_unchecked{network="pods"} 0`)
+	})
+}

@@ -205,3 +205,21 @@ func TestDoctor(t *testing.T) {
 func TestDoctorOnAnOldKernel(t *testing.T) {
 	node.Run(t, func(n *Node) { n.Fails(doctor(n, "setarch", "--uname-2.6"), "older than 4.18") })
 }
+
+func TestReleaseGoesNewestFirst(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		for _, name := range []string{"vf1", "vf2", "bond"} {
+			n.OK(n.Call("ADD", entry(keys{"name": name, "reaper": false}, noopA), pod.On(name)))
+		}
+		pod.Remove()
+		n.Took()
+		n.OK(n.CLI("release", "web"))
+		var order []string
+		for _, call := range n.TakeCalls() {
+			order = append(order, call.IfName)
+		}
+		n.Equal([]string{"bond", "vf2", "vf1"}, order)
+		n.Clean()
+	})
+}

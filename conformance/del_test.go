@@ -263,3 +263,23 @@ func TestForgedRecordIsNotRun(t *testing.T) {
 		n.Clean()
 	})
 }
+
+func TestFailureSaysWhatWillFinishIt(t *testing.T) {
+	each(t, map[string]bool{"with a reaper": true, "without": false}, func(n *Node, reaper bool) {
+		outlook := "will be retried"
+		if !reaper {
+			outlook = "another DEL or `cni-ledger gc` must finish it"
+		}
+		config, pod := entry(keys{"reaper": reaper}, bridge, noopA), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Inject("noop-a", "DEL", broken)
+		n.Fails(n.Call("DEL", config, pod), outlook)
+		n.Inject("noop-a", "ADD", broken)
+		n.Fails(n.Call("ADD", config, n.Pod("failed")), outlook)
+		n.Heal()
+		if !reaper {
+			n.OK(n.CLI("gc"))
+		}
+		n.AwaitClean()
+	})
+}

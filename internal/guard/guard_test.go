@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 )
 
@@ -16,7 +17,7 @@ func (r Ruling) String() string {
 	case r.WithholdNetns:
 		return "send without a namespace"
 	case len(r.Omit) > 0:
-		return fmt.Sprint("send without ", r.Omit)
+		return fmt.Sprint("send without ", slices.Compact(r.Omit))
 	}
 	return "send"
 }

@@ -9,12 +9,13 @@ import (
 	"syscall"
 
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 )
 
 func (s *Session) binary() string { return filepath.Join(s.BinDir, netconf.Type) }
 
 func (s *Session) placeBinary() error {
-	const self = "/proc/self/exe"
+	const self = kernel.OwnBinary
 	ours, err := os.Open(self)
 	if err != nil {
 		return err

@@ -285,3 +285,24 @@ func TestRestsWhileNothingChanges(t *testing.T) {
 		}
 	})
 }
+
+func TestOnePassGoesNewestFirstWhateverIsDue(t *testing.T) {
+	slow := func(*rig, *state.Record) error {
+		time.Sleep(time.Second)
+		return nil
+	}
+	withRig(t, slow, func(t *testing.T, r *rig) {
+		for i, id := range []string{"vf1", "vf2", "bond"} {
+			rec := r.add(id, time.Hour)
+			rec.Netns.ID.Inode, rec.Created = 7, now().Add(time.Duration(i))
+			rec.Attempts, rec.NextRetry = 3, now().Add(time.Minute)
+		}
+		r.add("live", time.Hour)
+		r.live["live"] = true
+		plans, _ := r.Plan(now())
+		once(t.Context(), r, Clock{Now: now, After: time.After}, plans)
+		if got, want := fmt.Sprint(r.attempts), "map[bond:[0s] vf1:[2s] vf2:[1s]]"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}

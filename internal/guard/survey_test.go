@@ -1,0 +1,61 @@
+package guard
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/node"
+	"cni-ledger/internal/node/nodetest"
+	"cni-ledger/state"
+)
+
+func TestLateDelOnANode(t *testing.T) {
+	damaged := func(name string) func(*nodetest.Node) {
+		return func(n *nodetest.Node) {
+			n.Unread = []error{&node.FileError{Path: "/cache/" + name, Written: time.Now()}}
+		}
+	}
+	unread := errors.New("input/output error")
+	for name, c := range map[string]struct {
+		change        func(*nodetest.Node)
+		unknown, safe string
+	}{
+		"an empty node":   {func(*nodetest.Node) {}, "send", "send"},
+		"a stranger":      {func(n *nodetest.Node) { n.Start("new", "db", "10.0.0.3") }, "send", "send"},
+		"a namesake":      {func(n *nodetest.Node) { n.Start("new", "web-0", "10.0.0.3") }, "wait", "send"},
+		"a dead namesake": {func(n *nodetest.Node) { n.Kill(n.Start("new", "web-0", "10.0.0.3")) }, "send", "send"},
+		"its address":     {func(n *nodetest.Node) { n.Start("new", "db", "10.0.0.2") }, "wait", "send without [10.0.0.2]"},
+		"its key": {func(n *nodetest.Node) {
+			n.Entries = nil
+			n.Start("old", "web-0", "10.0.0.3")
+			n.All[0].ID.Cookie++
+		}, "drop", "drop"},
+		"no namespace can be read":     {func(n *nodetest.Node) { n.Err = unread }, "wait", "wait"},
+		"a cache cannot be listed":     {func(n *nodetest.Node) { n.Unread = []error{unread} }, "wait", "wait"},
+		"its own entry is damaged":     {damaged("pods-old-eth0"), "wait", "wait"},
+		"a neighbour's is damaged":     {damaged("pods-new-eth0"), "wait", "send"},
+		"another network's is damaged": {damaged("fast-new-net1"), "send", "send"},
+	} {
+		n := &nodetest.Node{Booted: time.Now().Add(-24 * time.Hour)}
+		entry := n.Start("old", "web-0", "10.0.0.2")
+		rec := n.Record(entry)
+		n.Kill(entry)
+		c.change(n)
+		o := liveness.Observer{Store: state.Store{DataDir: t.TempDir(), RunDir: t.TempDir()}, Node: n}
+		unknown, safe := Question{Late: true}.Ask(o, rec), Question{Late: true, Safe: true}.Ask(o, rec)
+		if unknown.String() != c.unknown || safe.String() != c.safe {
+			t.Errorf("%s: got %q and %q, want %q and %q", name, unknown, safe, c.unknown, c.safe)
+		}
+	}
+}
+
+func TestAnOrdinaryDelReadsNothing(t *testing.T) {
+	n := new(nodetest.Node)
+	rec := n.Record(n.Start("web", "web-0", "10.0.0.2"))
+	// Any reading of a nil node would panic.
+	if got := (Question{Safe: true}).Ask(liveness.Observer{}, rec).String(); got != "send" {
+		t.Errorf("got %q", got)
+	}
+}
