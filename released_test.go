@@ -51,29 +51,40 @@ var (
 		delegate.ErrNotStarted, delegate.ErrStillRunning, delegate.MarkVariable, delegate.MaxOutput,
 	}
 
-	_                                           = pin.Answer(zero[int]())
-	_ func() string                             = pin.BootID
-	_                                           = pin.Census{}
-	_ func(*pin.Census)                         = (*pin.Census).Expire
-	_ func(*pin.Census, pin.ID) pin.Answer      = (*pin.Census).Occupied
-	_ func(*pin.Namespace, string) error        = pin.Create
-	_                                           = pin.FileID{Device: zero[uint64](), Inode: zero[uint64]()}
-	_ func(string, pin.ID) bool                 = pin.Holds
-	_                                           = pin.ID{Inode: zero[uint64](), Cookie: zero[uint64]()}
-	_ func(pin.ID, pin.ID) bool                 = pin.ID.Proves
-	_ func(string) pin.ID                       = pin.Identify
-	_ func(pin.ID, string) pin.Answer           = pin.MountedElsewhere
-	_                                           = pin.Namespace{ID: zero[pin.ID]()}
-	_ func(*pin.Namespace) string               = (*pin.Namespace).Path
-	_ func(*pin.Namespace) bool                 = (*pin.Namespace).IsOwn
-	_ func(*pin.Namespace, string) (int, error) = (*pin.Namespace).LinkIndex
-	_ func(*pin.Namespace) ([]string, error)    = (*pin.Namespace).Links
-	_ func(*pin.Namespace)                      = (*pin.Namespace).Close
-	_ func() (*pin.Namespace, error)            = pin.NewStandIn
-	_ func(string) (*pin.Namespace, error)      = pin.Open
-	_ func(string) error                        = pin.Remove
-	_ func(string, pin.ID) pin.Sighting         = pin.Sight
-	_                                           = pin.Sighting{
+	_                                             = pin.Answer(zero[int]())
+	_ func() []string                             = pin.All
+	_ func(*pin.Census) (map[uint64]string, bool) = (*pin.Census).Inhabited
+	_ func() map[uint64]string                    = pin.HeldElsewhere
+	_ func(string) pin.Answer                     = pin.Hidden
+	_ func() uint64                               = pin.HostMountNamespace
+	_ func(string) (map[uint64][]string, error)   = pin.Named
+	_ func(*pin.Namespace, func() error) error    = (*pin.Namespace).Do
+	_ func(string, pin.ID) pin.Ref                = pin.NewRef
+	_ func(pin.Ref) bool                          = pin.Ref.IsMount
+	_ func(uint64) bool                           = pin.SeesProcessesOf
+	_ func() bool                                 = pin.InUserNamespace
+	_ func() string                               = pin.BootID
+	_                                             = pin.Census{}
+	_ func(*pin.Census)                           = (*pin.Census).Expire
+	_ func(*pin.Census, pin.ID) pin.Answer        = (*pin.Census).Occupied
+	_ func(*pin.Namespace, string) error          = pin.Create
+	_                                             = pin.FileID{Device: zero[uint64](), Inode: zero[uint64]()}
+	_ func(string, pin.ID) bool                   = pin.Holds
+	_                                             = pin.ID{Inode: zero[uint64](), Cookie: zero[uint64]()}
+	_ func(pin.ID, pin.ID) bool                   = pin.ID.Proves
+	_ func(string) pin.ID                         = pin.Identify
+	_ func(pin.ID, string) pin.Answer             = pin.MountedElsewhere
+	_                                             = pin.Namespace{ID: zero[pin.ID]()}
+	_ func(*pin.Namespace) string                 = (*pin.Namespace).Path
+	_ func(*pin.Namespace) bool                   = (*pin.Namespace).IsOwn
+	_ func(*pin.Namespace, string) (int, error)   = (*pin.Namespace).LinkIndex
+	_ func(*pin.Namespace) ([]string, error)      = (*pin.Namespace).Links
+	_ func(*pin.Namespace)                        = (*pin.Namespace).Close
+	_ func() (*pin.Namespace, error)              = pin.NewStandIn
+	_ func(string) (*pin.Namespace, error)        = pin.Open
+	_ func(string) error                          = pin.Remove
+	_ func(string, pin.ID) pin.Sighting           = pin.Sight
+	_                                             = pin.Sighting{
 		Path: zero[string](), ID: zero[pin.ID](), View: zero[pin.View](),
 		Dir: zero[pin.FileID](),
 	}
@@ -197,6 +208,9 @@ var (
 	_ func(*state.Record, int) state.Object                                          = plugin.DelegateConfig
 	_                                                                                = plugin.Fate(zero[string]())
 	_                                                                                = plugin.Ledger{}
+	_ func(plugin.Outcome) string                                                    = plugin.Outcome.Network
+	_ func(plugin.Outcome) string                                                    = plugin.Outcome.Namespace
+	_ func(plugin.Outcome) bool                                                      = plugin.Outcome.NeedsLock
 	_ func(*plugin.Ledger, *state.Record, *pin.Census) plugin.Verdict                = (*plugin.Ledger).Judge
 	_ func(*plugin.Ledger, time.Duration) error                                      = (*plugin.Ledger).RunReaper
 	_ func(*plugin.Ledger, context.Context, state.Key, plugin.ReleaseOptions) error  = (*plugin.Ledger).Release

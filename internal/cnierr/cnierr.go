@@ -27,8 +27,10 @@ func Wrap(code uint, err error) error {
 // IO is Wrap for a failure to read or write the ledger.
 func IO(err error) error { return Wrap(types.ErrIOFailure, err) }
 
-// TryAgain is Wrap for a condition that will pass.
-func TryAgain(err error) error { return Wrap(types.ErrTryAgainLater, err) }
+// TryAgain returns the error for a condition that will pass.
+func TryAgain(format string, args ...any) error {
+	return Wrap(types.ErrTryAgainLater, fmt.Errorf(format, args...))
+}
 
 // Code returns the outermost code from Wrap, or else a delegate's own.
 func Code(err error) uint {

@@ -103,10 +103,13 @@ func Remove(ctx context.Context, leases []Lease) map[string]error {
 		limited, cancel := context.WithTimeout(ctx, lockWait)
 		locked, err := lock.TryLockContext(limited, time.Millisecond)
 		cancel()
+		if !locked {
+			err = fmt.Errorf("it could not be removed: take host-local's lock %s: %w", lock.Path(), err)
+		}
 		for _, lease := range own {
 			now, found := read(lease.Path)
 			if !locked {
-				outcomes[lease.Path] = fmt.Errorf("it could not be removed: take host-local's lock %s: %w", lock.Path(), err)
+				outcomes[lease.Path] = err
 			} else if found && now.Err == nil && now.Version() == lease.Version() {
 				outcomes[lease.Path] = os.Remove(lease.Path)
 			}

@@ -39,7 +39,8 @@ func (c Config) Pools() (pools []Pool) {
 	return pools
 }
 
-// bounds follows host-local, which gives out neither the subnet's own address, nor IPv4's broadcast address, nor the gateway.
+// bounds follows host-local, which gives out neither the subnet's own address,
+// nor IPv4's broadcast address, nor the gateway.
 func (r Range) bounds() (first, last, gateway netip.Addr) {
 	subnet, err := netip.ParsePrefix(r.Subnet)
 	if err != nil {

@@ -34,7 +34,9 @@ func (s *Session) Locate() error {
 	}
 	s.BinDir, _ = filepath.Abs(cmp.Or(s.BinDir, runtimes.DefaultBinDir))
 	s.ConfDir, _ = filepath.Abs(cmp.Or(s.ConfDir, runtimes.DefaultConfDir))
-	s.runtimes = slices.DeleteFunc(found, func(r runtimes.Runtime) bool { return !runtimes.SameDir(r.ConfDir, s.ConfDir) })
+	s.runtimes = slices.DeleteFunc(found, func(r runtimes.Runtime) bool {
+		return !runtimes.SameDir(r.ConfDir, s.ConfDir)
+	})
 	if !guessing {
 		return nil
 	}

@@ -136,7 +136,8 @@ func (d *doctor) checkLedger() {
 	for _, name := range pins {
 		// Looked at anew, in the order of a teardown, so that one in flight is no finding.
 		if _, err := os.Lstat(d.Store.RecordPath(name)); errors.Is(err, fs.ErrNotExist) && d.Store.HasPin(name) {
-			d.problem("the pin "+d.Store.PinPath(name)+" has no record", "once its pod is gone, run "+gc+" to release it")
+			d.problem("the pin "+d.Store.PinPath(name)+" has no record",
+				"once its pod is gone, run "+gc+" to release it")
 		}
 	}
 	for _, rec := range records {
@@ -155,7 +156,8 @@ func (d *doctor) checkRecord(rec *state.Record) {
 	show := "see " + d.command("show", rec.ContainerID)
 	switch {
 	case rec.Damage != "":
-		d.problem(fmt.Sprintf("the record of %s is damaged: %s", rec.Key, rec.Damage), "its DEL will use what is left; "+show)
+		d.problem(fmt.Sprintf("the record of %s is damaged: %s", rec.Key, rec.Damage),
+			"its DEL will use what is left; "+show)
 	case rec.State == state.Stuck:
 		d.problem(fmt.Sprintf("%s is stuck: %s", rec.Key, rec.LastError), show)
 	case rec.OnlyWaits():

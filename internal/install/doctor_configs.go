@@ -32,7 +32,8 @@ func (d *doctor) checkConfigs() {
 				"run "+d.command("wrap", "-w", path)+", which drops it")
 		}
 		for _, warning := range file.Warnings {
-			d.note(path+": "+warning, "if it is meant to be a list, remove the top-level \"type\" and name it .conflist")
+			d.note(path+": "+warning,
+				"if it is meant to be a list, remove the top-level \"type\" and name it .conflist")
 		}
 		for _, network := range file.networks() {
 			if network.Entry == nil {
@@ -54,7 +55,8 @@ func (d *doctor) checkReaders(path string, entry *netconf.Config) {
 		reader := netconf.ReaderOf(plugin, false)
 		switch {
 		case netconf.TraitsOf(plugin.Type).Appended:
-			d.problem(path+": "+plugin.Type+" is a delegate, so its installer will add it again, and cannot take it out",
+			d.problem(path+": "+plugin.Type+" is a delegate, so its installer will add it again, "+
+				"and cannot take it out",
 				"remove it from the delegates; it belongs after the "+netconf.Type+" entry")
 		case reader != nil && reader.Fatal:
 			d.problem(path+": with "+plugin.Type+" wrapped, "+reader.Effect,
@@ -117,7 +119,8 @@ func (d *doctor) checkShims() bool {
 		if d.shimsAreWholePath() {
 			report, effect = d.problem, "cannot be found by Multus"
 		}
-		report(fmt.Sprintf("plugins %q have no shim, and %s", missing, effect), again+", with --watch to keep them current")
+		report(fmt.Sprintf("plugins %q have no shim, and %s", missing, effect),
+			again+", with --watch to keep them current")
 	}
 	if !d.shimsComeFirst() {
 		d.note("no setting that can be seen from here puts "+d.shimDir()+" first, so its shims protect nothing",
@@ -166,6 +169,7 @@ func (d *doctor) checkEntry(path string, network conflist.Network) {
 	}
 	d.addStore(entry.Store)
 	if entry.Store.DataDir != state.DefaultDataDir {
-		d.note(path+" has its own dataDir, which a DEL stripped of its config cannot find", "prefer the default under Multus")
+		d.note(path+" has its own dataDir, which a DEL stripped of its config cannot find",
+			"prefer the default under Multus")
 	}
 }

@@ -125,7 +125,8 @@ func (in *installer) linkShims() (outcome string, err error) {
 		wanted[name] = shimTarget
 	}
 	if len(plugins) == 0 && !in.hasShims() {
-		return "", fmt.Errorf("no plugin in %s yet; if the runtime has another plugin directory, give --bin-dir", in.BinDir)
+		return "", fmt.Errorf("no plugin in %s yet; if the runtime has another plugin directory, give --bin-dir",
+			in.BinDir)
 	}
 	if err := os.MkdirAll(in.shimDir(), 0o755); err != nil {
 		return "", err
@@ -183,7 +184,9 @@ func (s *Session) shimsComeFirst() bool {
 		paths = append(paths, r.BinDirs)
 	}
 	return slices.ContainsFunc(paths, func(dirs []string) bool {
-		first := slices.IndexFunc(dirs, func(dir string) bool { return isShimDir(dir) || runtimes.SameDir(dir, s.BinDir) })
+		first := slices.IndexFunc(dirs, func(dir string) bool {
+			return isShimDir(dir) || runtimes.SameDir(dir, s.BinDir)
+		})
 		return first >= 0 && isShimDir(dirs[first])
 	})
 }

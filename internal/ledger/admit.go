@@ -126,9 +126,9 @@ func (r *Request) refuse(a *attachment.Attachment, reason error) error {
 // reserveIfName refuses an ifname that is taken: plugins delete whatever link
 // has the name, so a rollback would delete another network's.
 func (r *Request) reserveIfName(ctx context.Context, entry *admission) error {
-	err := entry.predecessors.lockLink(ctx, entry.Attachment, entry.rec, r.lockWait())
+	err := entry.predecessors.lockLink(ctx, entry, r.lockWait())
 	if errors.Is(err, lock.ErrBusy) {
-		return cnierr.TryAgain(fmt.Errorf("CNI_IFNAME %q %w, or is about to: %w", r.Key.IfName, errOccupied, err))
+		return cnierr.TryAgain("CNI_IFNAME %q %w, or is about to: %w", r.Key.IfName, errOccupied, err)
 	}
 	if err != nil {
 		return cnierr.IO(fmt.Errorf("runDir: %w", err))
@@ -147,7 +147,7 @@ func (r *Request) inPrevResult() bool {
 	if err != nil {
 		return false
 	}
+	isOurs := func(link *types100.Interface) bool { return link.Name == r.Key.IfName }
 	// Results before 0.3.0 cannot name their interface.
-	return !netconf.AtLeast(r.Config.Version(), "0.3.0") ||
-		slices.ContainsFunc(previous.Interfaces, func(link *types100.Interface) bool { return link.Name == r.Key.IfName })
+	return !netconf.AtLeast(r.Config.Version(), "0.3.0") || slices.ContainsFunc(previous.Interfaces, isOurs)
 }

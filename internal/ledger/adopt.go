@@ -22,7 +22,8 @@ import (
 // in its plugins' place. cniPath is where the runtime looks for plugins.
 func ForEntry(entry *node.Entry, config *netconf.Config, cniPath string) *Request {
 	config.PrevResult = entry.Result
-	return &Request{Config: config, Key: entry.Key, Netns: entry.Netns, Args: entry.CNIArgs, CNIPath: entry.CNIPath(cniPath)}
+	cniPath = entry.CNIPath(cniPath)
+	return &Request{Config: config, Key: entry.Key, Netns: entry.Netns, Args: entry.CNIArgs, CNIPath: cniPath}
 }
 
 func (r *Request) takeAsOperator(ctx context.Context) (*attachment.Attachment, error) {

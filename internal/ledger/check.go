@@ -53,8 +53,9 @@ func (r *Request) Check(ctx context.Context) error {
 		}
 		previous, err := netconf.InVersionOf(chain, d, result)
 		if err == nil {
-			extra := state.Object{"prevResult": previous}
-			_, err = a.Invoke(ctx, rec, attachment.Call{Verb: "CHECK", Position: position, Netns: r.Netns, Extra: extra})
+			_, err = a.Invoke(ctx, rec, attachment.Call{
+				Verb: "CHECK", Position: position, Netns: r.Netns, Extra: state.Object{"prevResult": previous},
+			})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %s failed CHECK: %w", r.Key, netconf.Describe(position, d), err)

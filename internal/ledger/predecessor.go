@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -80,7 +79,7 @@ func (p *predecessors) claim(ctx context.Context, a *attachment.Attachment) (err
 		}
 		wasRunning := p.endCall(other, time.Now())
 		if !wasRunning {
-			return cnierr.TryAgain(fmt.Errorf("a DEL for %s, which had this address, overlapped the ADD; try again", other.Key))
+			return cnierr.TryAgain("a DEL for %s, which had this address, overlapped the ADD; try again", other.Key)
 		}
 	}
 	p.outlasted = slices.DeleteFunc(p.outlasted, hadOurAddress)
@@ -100,7 +99,7 @@ func (p *predecessors) awaitLateCalls(ctx context.Context, ours claims.Set, riva
 		case ours.Shares(claims.Of(other)):
 			started := p.awaitStart(other, deadline)
 			if !started {
-				return cnierr.TryAgain(fmt.Errorf("a DEL for its predecessor %s is about to start; try again", other.Key))
+				return cnierr.TryAgain("a DEL for its predecessor %s is about to start; try again", other.Key)
 			}
 			p.endCall(other, deadline)
 		case first && other.CallInfo.Exclusive:
@@ -186,16 +185,16 @@ func (p *predecessors) tearDownDead(ctx context.Context, ours claims.Set, rivals
 
 // lockLink takes the ifname for the ADD. A late DEL of another network that has
 // it is a predecessor too, and is ended when the time is up.
-func (p *predecessors) lockLink(ctx context.Context, a *attachment.Attachment, rec *state.Record, wait time.Duration) error {
+func (p *predecessors) lockLink(ctx context.Context, a *admission, wait time.Duration) error {
 	const moment = 100 * time.Millisecond
 	for deadline := time.Now().Add(wait); ; p.left -= moment {
-		err := a.LockLink(ctx, rec, moment)
+		err := a.LockLink(ctx, a.rec, moment)
 		if !errors.Is(err, lock.ErrBusy) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
-		siblings, _ := p.ledger.Observer().Siblings(rec)
+		siblings, _ := p.ledger.Observer().Siblings(a.rec)
 		for _, other := range siblings {
-			if p.left <= 0 && other.IfName == rec.IfName && inLateCall(other) {
+			if p.left <= 0 && other.IfName == a.rec.IfName && inLateCall(other) {
 				p.endCall(other, time.Now())
 			}
 		}

@@ -4,7 +4,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -42,7 +41,9 @@ type Request struct {
 }
 
 func (r *Request) ledger() *attachment.Ledger {
-	return &attachment.Ledger{Store: r.Config.Store, Caller: attachment.Runtime, Messages: r.Messages, CNIPath: r.CNIPath}
+	return &attachment.Ledger{
+		Store: r.Config.Store, Caller: attachment.Runtime, Messages: r.Messages, CNIPath: r.CNIPath,
+	}
 }
 
 // lockWait is the longest that another operation can take: each delegate's ADD, DEL and their fallback calls.
@@ -72,7 +73,7 @@ func (r *Request) take(ctx context.Context, giveUp func(*state.Record) bool) (*a
 			return a, err
 		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
-			return nil, cnierr.TryAgain(fmt.Errorf("%s: %w; try again", r.Key, err))
+			return nil, cnierr.TryAgain("%s: %w; try again", r.Key, err)
 		}
 		rec, err := l.Store.Read(name)
 		if err == nil && giveUp != nil && giveUp(rec) {

@@ -3,7 +3,6 @@ package ledger
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"cni-ledger/internal/attachment"
@@ -24,7 +23,7 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 	case addAnew:
 		return false, nil
 	case addRefuse:
-		return false, cnierr.TryAgain(fmt.Errorf("%s has a record that cannot be read: %w", r.Key, a.Found.ReadErr))
+		return false, cnierr.TryAgain("%s has a record that cannot be read: %w", r.Key, a.Found.ReadErr)
 	case addAfterPin:
 		a.Rec = r.recordForPin()
 	case addAfterLoss:
@@ -42,8 +41,8 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 		// With no process in the old namespace, this ADD is the runtime's word that it is dead.
 		vacant := observer.Vacant(old)
 		if verdict.MayLive() && !vacant {
-			err := fmt.Errorf("%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
-			return false, cnierr.TryAgain(err)
+			return false, cnierr.TryAgain(
+				"%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
 		}
 		return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD has its key", PodIsDead: vacant}, nil)
 	}
@@ -65,11 +64,11 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 	case verdict.Fate == liveness.Abandoned && isDown(netns, link):
 		verdict.Reason = "its links have been set down"
 	case old.Result == nil || !a.Found.HasRecord():
-		return false, cnierr.TryAgain(fmt.Errorf("%s is already attached, but its record is damaged; DEL it first", r.Key))
+		return false, cnierr.TryAgain("%s is already attached, but its record is damaged; DEL it first", r.Key)
 	case r.isShim():
 		return r.beginPass(a)
 	case !netconf.SameChain(&old.Chain, &r.Config.Chain):
-		return false, cnierr.TryAgain(fmt.Errorf("%s is %w; DEL it first", r.Key, errOtherConfig))
+		return false, cnierr.TryAgain("%s is %w; DEL it first", r.Key, errOtherConfig)
 	default:
 		return true, saveAlias(a, netconf.Absolute(r.Netns))
 	}
@@ -125,5 +124,5 @@ func replace(ctx context.Context, a *attachment.Attachment, why *teardown.Reason
 	if err == nil {
 		return nil
 	}
-	return cnierr.TryAgain(fmt.Errorf("the earlier %s is still being torn down; try again: %w", old.Key, err))
+	return cnierr.TryAgain("the earlier %s is still being torn down; try again: %w", old.Key, err)
 }

@@ -72,10 +72,10 @@ func (r *Request) addStep(ctx context.Context, deliver func(json.RawMessage) err
 	defer entry.close()
 	entry.netns, _ = kernel.Open(r.Netns)
 	rec := a.Rec
-	undone := cnierr.TryAgain(fmt.Errorf("the earlier plugins of %s have been torn down; start again", r.Key))
+	undone := cnierr.TryAgain("the earlier plugins of %s have been torn down; start again", r.Key)
 	switch {
 	case entry.netns == nil && a.Found.HasRecord() && rec.Shimmed && netconf.Absolute(r.Netns) == rec.Netns.Path:
-		return cnierr.TryAgain(fmt.Errorf("the namespace of %s has gone in mid-chain", r.Key))
+		return cnierr.TryAgain("the namespace of %s has gone in mid-chain", r.Key)
 	case entry.netns == nil:
 		return ErrUntracked
 	case r.startsChain(a, entry.netns):

@@ -86,7 +86,8 @@ func decide(e evidence) Verdict {
 	case e.rebooted:
 		return Verdict{Dead, "it is from an earlier boot"}
 	case e.misplaced:
-		return Verdict{InDoubt, "this process is not in the runtime's network namespace, or cannot see its processes or the pin"}
+		return Verdict{InDoubt, "this process is not in the runtime's network namespace, " +
+			"or cannot see its processes or the pin"}
 	case e.state == state.Adding:
 		return Verdict{Dead, "its ADD was interrupted"}
 	case e.state == state.Removing:

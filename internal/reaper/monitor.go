@@ -51,7 +51,7 @@ func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 	m.records, m.abandonedSince = make(map[state.Name]cachedRecord, len(names)), map[state.Name]time.Time{}
 	for _, name := range names {
 		rec, readErr := m.read(name, records[name])
-		plan := m.plan(name, rec, readErr, Policy{now: now, firstSeen: since[name]}, observer)
+		plan := sweeper{m.Ledger, Policy{now: now, firstSeen: since[name]}}.plan(name, rec, readErr, observer)
 		if !plan.since.IsZero() {
 			m.abandonedSince[name] = plan.since
 		}

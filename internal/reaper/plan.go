@@ -86,8 +86,8 @@ func (o Outcome) isOverdue(now time.Time) bool { return o.Abandoned && !now.Befo
 
 // plan says what to do about a name, given what reading its record returned.
 // It takes no lock, so Reap plans again before it acts.
-func (s sweeper) plan(name state.Name, rec *state.Record, readErr error, policy Policy, o liveness.Observer) Outcome {
-	outcome := s.planLocked(name, rec, readErr, policy, o)
+func (s sweeper) plan(name state.Name, rec *state.Record, readErr error, o liveness.Observer) Outcome {
+	outcome := s.planLocked(name, rec, readErr, o)
 	// Asked last, as it costs more than finding that an attachment is alive.
 	if outcome.Action != Keep && (s.Store.Busy(name) || !lock.Free(s.Store.LockPath(string(name)))) {
 		outcome.Verdict, outcome.Action = liveness.Busy(), Keep
@@ -95,7 +95,7 @@ func (s sweeper) plan(name state.Name, rec *state.Record, readErr error, policy 
 	return outcome
 }
 
-func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, policy Policy, o liveness.Observer) Outcome {
+func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, o liveness.Observer) Outcome {
 	outcome := Outcome{Name: name, Record: rec, Action: Keep}
 	switch {
 	case errors.Is(readErr, state.ErrDamaged):
@@ -112,29 +112,29 @@ func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, p
 	}
 
 	var netns liveness.Netns
-	outcome.Verdict, netns = o.Examine(rec, policy.listed != nil && !policy.listed[name])
-	if policy.listed[name] {
+	outcome.Verdict, netns = o.Examine(rec, s.policy.listed != nil && !s.policy.listed[name])
+	if s.policy.listed[name] {
 		return outcome
 	}
 	outcome.Abandoned = netns == liveness.OnlyPinned
 	outcome.Unwatched = netns == liveness.InUse && !rec.Netns.IsMount()
 	if outcome.Abandoned || outcome.Verdict.Fate == liveness.Abandoned {
-		outcome.since = policy.now
-		for _, earlier := range []time.Time{rec.AbandonedSince, policy.firstSeen} {
+		outcome.since = s.policy.now
+		for _, earlier := range []time.Time{rec.AbandonedSince, s.policy.firstSeen} {
 			if !earlier.IsZero() && earlier.Before(outcome.since) {
 				outcome.since = earlier
 			}
 		}
 		idle := outcome.since
 		// The caller of a shim may be between two DELs.
-		if rec.IdleSince.After(idle) && !rec.IdleSince.After(policy.now) {
+		if rec.IdleSince.After(idle) && !rec.IdleSince.After(s.policy.now) {
 			idle = rec.IdleSince
 		}
-		outcome.Until = idle.Add(*cmp.Or(policy.Grace, &rec.Options.OrphanGrace))
+		outcome.Until = idle.Add(*cmp.Or(s.policy.Grace, &rec.Options.OrphanGrace))
 	}
 	switch {
 	case outcome.Verdict.MayLive():
-	case outcome.Verdict.Fate == liveness.Abandoned && policy.now.Before(outcome.Until):
+	case outcome.Verdict.Fate == liveness.Abandoned && s.policy.now.Before(outcome.Until):
 		outcome.Action = Wait
 	default:
 		outcome.Action = TearDown

@@ -120,7 +120,8 @@ func (r *Reaper) finish(outcome Outcome) {
 // start keeps each job that it starts from running again within a second.
 func (r *Reaper) start() {
 	for _, j := range r.dispatch(context.Background()) {
-		r.pacing[j.plan.Name] = pacing{notBefore: j.started.Add(time.Second), linksDown: r.pacing[j.plan.Name].linksDown}
+		name := j.plan.Name
+		r.pacing[name] = pacing{notBefore: j.started.Add(time.Second), linksDown: r.pacing[name].linksDown}
 	}
 }
 

@@ -19,13 +19,13 @@ type sweeper struct {
 // Sweep is one pass of the reaper, for `gc` and GC. It does not wait for a failed teardown's next retry.
 func Sweep(ctx context.Context, l *attachment.Ledger, policy Policy) ([]Outcome, error) {
 	names, err := l.Store.NamesAndPins()
-	s, observer := sweeper{l, policy}, l.Observer()
 	policy.now = time.Now()
+	s, observer := sweeper{l, policy}, l.Observer()
 	plans := []Outcome{}
 	for _, name := range names {
 		if policy.network == "" || name.InNetwork(policy.network) {
 			rec, readErr := l.Store.Read(name)
-			plans = append(plans, s.plan(name, rec, readErr, policy, observer))
+			plans = append(plans, s.plan(name, rec, readErr, observer))
 		}
 	}
 	if !policy.DryRun {
@@ -49,9 +49,8 @@ func (s sweeper) Reap(ctx context.Context, planned Outcome) Outcome {
 		planned.Action, planned.Verdict.Reason = Keep, "it has just been torn down"
 		return planned
 	}
-	policy := s.policy
-	policy.now, policy.firstSeen = time.Now(), planned.since
-	outcome := s.planLocked(a.Name, a.Rec, a.Found.ReadErr, policy, s.Observer())
+	s.policy.now, s.policy.firstSeen = time.Now(), planned.since
+	outcome := s.planLocked(a.Name, a.Rec, a.Found.ReadErr, s.Observer())
 	if !outcome.NeedsLock() {
 		return outcome
 	}

@@ -54,8 +54,8 @@ func damagedItem(file *node.FileError) Item {
 	parts := strings.Split(filepath.Base(file.Path), "-")
 	for first := 1; first < len(parts); first++ {
 		for end := first + 1; end < len(parts); end++ {
-			key := state.Key{Network: strings.Join(parts[:first], "-"), ContainerID: strings.Join(parts[first:end], "-")}
-			item.Candidates = append(item.Candidates, key)
+			network, id := strings.Join(parts[:first], "-"), strings.Join(parts[first:end], "-")
+			item.Candidates = append(item.Candidates, state.Key{Network: network, ContainerID: id})
 		}
 	}
 	return item

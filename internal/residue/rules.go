@@ -82,7 +82,7 @@ func listRules(Scope) (l Listing) {
 		l.Items = append(l.Items, set.item())
 	}
 	l.Remove = func(ctx context.Context, wanted func(Item) bool) map[string]error {
-		return removeRules(ctx, slices.DeleteFunc(slices.Clone(sets), func(set *ruleSet) bool { return !wanted(set.item()) }))
+		return removeRules(ctx, sets, wanted)
 	}
 	return l
 }
@@ -94,10 +94,12 @@ func (r *ruleSet) item() Item {
 	return item
 }
 
-func removeRules(ctx context.Context, sets []*ruleSet) map[string]error {
+func removeRules(ctx context.Context, sets []*ruleSet, wanted func(Item) bool) map[string]error {
 	byTool, outcomes := map[*tool][]*ruleSet{}, map[string]error{}
 	for _, set := range sets {
-		byTool[set.tool] = append(byTool[set.tool], set)
+		if wanted(set.item()) {
+			byTool[set.tool] = append(byTool[set.tool], set)
+		}
 	}
 	for t, own := range byTool {
 		err := t.apply(ctx, own...)

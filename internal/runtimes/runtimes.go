@@ -67,7 +67,8 @@ func Find(root string) (found []Runtime, failures error) {
 	for _, process := range processes {
 		line, _ := process.Read("cmdline")
 		args := strings.Split(line, "\x00")
-		i := slices.IndexFunc(kinds, func(k kind) bool { return k.process == filepath.Base(strings.TrimSpace(args[0])) })
+		program := filepath.Base(strings.TrimSpace(args[0]))
+		i := slices.IndexFunc(kinds, func(k kind) bool { return k.process == program })
 		// A runtime in a container has other files than ours.
 		if i < 0 || !SameDir(process.Path("root"), root+"/") {
 			continue

@@ -37,7 +37,8 @@ func Drop(a *attachment.Attachment, reason string) error {
 	for _, position := range rec.Owed() {
 		owed = append(owed, netconf.Describe(position, rec.Chain.Delegates[position]))
 	}
-	a.Warn(rec.Key, "dropped the %s record of %s because %s; DEL never succeeded for %v", rec.State, rec.Key, reason, owed)
+	a.Warn(rec.Key, "dropped the %s record of %s because %s; DEL never succeeded for %v",
+		rec.State, rec.Key, reason, owed)
 	return nil
 }
 

@@ -91,7 +91,8 @@ func HeldElsewhere() (map[uint64]string, error) {
 			// A plain stat would wait for a file server that is down.
 			var stat unix.Statx_t
 			err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
-			if err == nil && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == namespaceDevice() && Identify(file) != (ID{}) {
+			isNamespace := err == nil && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == namespaceDevice()
+			if isNamespace && Identify(file) != (ID{}) {
 				held[stat.Ino] = file
 			}
 		}

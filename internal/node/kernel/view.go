@@ -167,7 +167,8 @@ func (s Ref) StillNamed(pinPath string, pinned bool) Answer {
 // Distinct leaves out each path that is an earlier one under another name.
 func Distinct(paths []string) (distinct []string) {
 	for _, path := range paths {
-		if !slices.ContainsFunc(distinct, func(earlier string) bool { return earlier == path || SameFile(earlier, path) }) {
+		isSame := func(earlier string) bool { return earlier == path || SameFile(earlier, path) }
+		if !slices.ContainsFunc(distinct, isSame) {
 			distinct = append(distinct, path)
 		}
 	}
