@@ -8,27 +8,26 @@ import (
 	"github.com/spf13/pflag"
 
 	"cni-ledger/internal/audit"
+	"cni-ledger/internal/console"
 	"cni-ledger/internal/install"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
-func defineAudit(flags *pflag.FlagSet) func(*session) error {
+func defineAudit(flags *pflag.FlagSet) action {
 	fix := flags.Bool("fix", false, "give back what has leaked")
 	minAge := flags.Duration("min-age", 5*time.Minute, "spare whatever is younger")
 	counts := flags.Bool("counts", false, "print only each network's numbers, as JSON")
-	wantsJSON := defineFormat(flags)
+	defineFormat(flags)
 	defineDirs(flags)
 	return func(s *session) error {
-		asJSON, err := wantsJSON()
-		if err != nil {
-			return err
-		} else if *minAge < 0 {
+		if *minAge < 0 {
 			return usagef("--min-age must not be negative")
 		}
 		auditor := s.newAuditor(*minAge)
 		var fixed []audit.Leak
 		var report *audit.Report
+		var err error
 		if *fix {
 			fixed, report, err = auditor.Fix(context.Background())
 		} else {
@@ -41,13 +40,13 @@ func defineAudit(flags *pflag.FlagSet) func(*session) error {
 			if err := printJSON(s.stdout, report.Tallies()); err != nil {
 				return err
 			}
-		} else if !asJSON {
+		} else if !s.asJSON {
 			s.printAudit(report, fixed, *fix)
 		} else if err := printJSON(s.stdout, append([]audit.Leak{}, report.Leaks...)); err != nil {
 			return err
 		} else {
 			for _, item := range report.Unchecked {
-				say(s.stderr, "%s: not checked: %s", netconf.Type, item.Text)
+				console.Say(s.stderr, "%s: not checked: %s", netconf.Type, item.Text)
 			}
 		}
 		if len(report.Leaks) > 0 {

@@ -17,31 +17,31 @@ const maxLeakRows = 10
 
 func (s *session) printAudit(report *audit.Report, fixed []audit.Leak, fixing bool) {
 	if len(fixed) > 0 {
-		say(s.stdout, "Gave back %s.", tally(fixed))
-		say(s.stdout, "")
+		s.say("Gave back %s.", tally(fixed))
+		s.say("")
 	}
 	s.printNetworks(report)
 	if len(report.Leaks) > 0 {
 		s.printLeaks(report.Leaks)
 	}
 	for _, item := range report.Unchecked {
-		say(s.stdout, "Not checked: %s", item.Text)
+		s.say("Not checked: %s", item.Text)
 	}
 	if report.Young > 0 {
-		say(s.stdout, "Spared as younger than --min-age: %d", report.Young)
+		s.say("Spared as younger than --min-age: %d", report.Young)
 	}
 	switch {
 	case len(report.Leaks) == 0 && len(report.Unchecked) > 0:
-		say(s.stdout, "No leaks in what was checked.")
+		s.say("No leaks in what was checked.")
 	case len(report.Leaks) == 0:
-		say(s.stdout, "No leaks.")
+		s.say("No leaks.")
 	case fixing || !slices.ContainsFunc(report.Leaks, func(l audit.Leak) bool { return l.Kept == "" }):
-		say(s.stdout, "Left as they are: %s.", tally(report.Leaks))
+		s.say("Left as they are: %s.", tally(report.Leaks))
 	default:
-		say(s.stdout, "Leaked: %s. To give them back, run `%s`.", tally(report.Leaks), s.again("audit", "--fix"))
+		s.say("Leaked: %s. To give them back, run `%s`.", tally(report.Leaks), s.again("audit", "--fix"))
 	}
 	if slices.ContainsFunc(report.Networks, func(n audit.Network) bool { return n.Protected < n.Live }) {
-		say(s.stdout, "To protect the running pods and new ones, run `%s`.", s.again("install"))
+		s.say("To protect the running pods and new ones, run `%s`.", s.again("install"))
 	}
 }
 
@@ -57,7 +57,7 @@ func (s *session) again(words ...string) string {
 
 func (s *session) printNetworks(report *audit.Report) {
 	if len(report.Networks) == 0 {
-		say(s.stdout, "No network was found, in a config, a cache or a lease.")
+		s.say("No network was found, in a config, a cache or a lease.")
 		return
 	}
 	t := newTable(s.stdout)
@@ -71,7 +71,7 @@ func (s *session) printNetworks(report *audit.Report) {
 		t.row(network.Name, strings.Join(pools, ", "), fmt.Sprint(network.Live), fmt.Sprint(network.Protected), tally(own))
 	}
 	_ = t.Flush()
-	say(s.stdout, "")
+	s.say("")
 }
 
 func fullness(fill audit.Fill) string {
@@ -107,13 +107,13 @@ func (s *session) printLeaks(leaks []audit.Leak) {
 	}
 	_ = t.Flush()
 	if more := len(order) - maxLeakRows; more > 0 {
-		say(s.stdout, "and %d more; -o json lists them all", more)
+		s.say("and %d more; -o json lists them all", more)
 	}
-	say(s.stdout, "")
+	s.say("")
 	for _, l := range leaks {
 		if l.Kept != "" && !slices.Contains(kept, l.Kept) && len(kept) < maxLeakRows {
 			kept = append(kept, l.Kept)
-			say(s.stdout, "Kept, %s: %s", cmp.Or(l.Pod, l.Address, shortID(l.ContainerID), "a cache file"), l.Kept)
+			s.say("Kept, %s: %s", cmp.Or(l.Pod, l.Address, shortID(l.ContainerID), "a cache file"), l.Kept)
 		}
 	}
 }

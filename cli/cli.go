@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"cni-ledger/internal/attachment"
@@ -23,41 +24,13 @@ import (
 	"cni-ledger/state"
 )
 
-type command struct {
-	name string
-	// operand names the one argument that the command takes, if any.
-	operand string
-	summary string
-	// define adds the command's flags and returns its body.
-	define func(*pflag.FlagSet) action
-}
-
-type action = func(*session) error
-
-func commands() []command {
-	return []command{
-		{"audit", "", "Find what dead pods have left on this node, and with --fix give it back", defineAudit},
-		{"list", "", "List the attachments", defineList},
-		{"show", "ID", "Explain an attachment, by container-ID prefix or pod name", defineShow},
-		{"gc", "", "Tear down what is dead, and say why", defineGC},
-		{"release", "ID", "Tear an attachment down now, by container-ID prefix or pod name", defineRelease},
-		{"wrap", "FILE", "Put the chain of a .conf, .conflist or NetworkAttachmentDefinition behind the ledger", defineWrap},
-		{"unwrap", "FILE", "Take a chain out from behind the ledger", defineUnwrap},
-		{"install", "", "Place the binary, and wrap the node's network or make shims", defineInstall},
-		{"adopt", "", "Protect the pods that were already running (install does this too)", defineAdopt},
-		{"uninstall", "", "Unwrap the node's networks and end its shims, leaving running pods running", defineUninstall},
-		{"doctor", "", "Check the node and its configs", defineDoctor},
-		{"metrics", "", "Print Prometheus metrics", defineMetrics},
-		{"version", "", "Print the version", defineVersion},
-		{"reaper", "", "Watch the ledger until it is empty (the plugin starts this by itself)", defineReaper},
-	}
-}
-
 // A session is one run of one command.
 type session struct {
 	store          state.Store
+	root           *cobra.Command
 	flags          *pflag.FlagSet
 	operand        string
+	asJSON         bool
 	stdout, stderr io.Writer
 }
 
@@ -74,25 +47,6 @@ func (s *session) observer() liveness.Observer {
 	return s.ledger().Observer()
 }
 
-// checkView fails a command that would take a ledger that it cannot see for an empty one.
-func (s *session) checkView(command string) error {
-	var hidden error
-	switch command {
-	case "list", "show", "release", "metrics":
-		hidden = kernel.Hides(s.store.DataDir)
-	case "doctor":
-		hidden = cmp.Or(kernel.Hides(s.store.DataDir), kernel.Hides(s.store.RunDir))
-	case "gc": // It says of each pin that it can see that it is in doubt.
-		if pins, _ := s.store.Pins(); len(pins) == 0 {
-			hidden = kernel.Hides(s.store.DataDir)
-		}
-	}
-	if hidden != nil {
-		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", hidden)
-	}
-	return nil
-}
-
 // errReported fails a command whose output has already said why.
 var errReported = errors.New("see the output")
 
@@ -104,10 +58,9 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 // Main runs a command line and returns the exit status.
 func Main(args []string, stdout, stderr io.Writer) int {
 	out := &checkedWriter{to: stdout}
-	err := run(args, out, stderr)
-	if err == nil {
-		err = out.err
-	}
+	s := &session{stdout: out, stderr: stderr}
+	err := s.run(args)
+	err = cmp.Or(err, out.err)
 	if err == nil {
 		return 0
 	}
@@ -120,101 +73,76 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return 1
 }
 
+// reportError gives a line to each part of an errors.Join.
 func reportError(stderr io.Writer, err error) {
-	if joined, several := err.(interface{ Unwrap() []error }); several && err.Error() == errors.Join(joined.Unwrap()...).Error() {
-		for _, one := range joined.Unwrap() {
-			reportError(stderr, one)
-		}
+	joined, several := err.(interface{ Unwrap() []error })
+	if !several || err.Error() != errors.Join(joined.Unwrap()...).Error() {
+		console.Say(stderr, "%s: %v", netconf.Type, err)
 		return
 	}
-	say(stderr, "%s: %v", netconf.Type, err)
+	for _, one := range joined.Unwrap() {
+		reportError(stderr, one)
+	}
 }
 
-func run(args []string, stdout, stderr io.Writer) error {
+func (s *session) run(args []string) error {
 	if os.Getenv(host.EnterVariable) != "" {
-		return fmt.Errorf("cannot see the node, as %s asks: %w; a pod needs hostPID, hostNetwork and privileges", host.EnterVariable, host.Become())
+		err := host.Become() // It returns only if it fails.
+		return fmt.Errorf("cannot see the node, as %s asks: %w; a pod needs hostPID, hostNetwork and privileges",
+			host.EnterVariable, err)
 	}
-	args = commandFirst(args)
-	switch {
-	case len(args) == 0:
-		printOverview(stderr)
-		return usagef("no command given, and CNI_COMMAND is not set")
-	case args[0] == "help" && len(args) > 1:
+	// Cobra's own help command would succeed for an unknown command.
+	if len(args) > 1 && args[0] == "help" {
 		args = []string{args[1], "--help"}
-	case slices.Contains([]string{"help", "--help", "-h"}, args[0]):
-		printOverview(stdout)
-		return nil
-	case args[0] == "--version":
-		args[0] = "version"
 	}
-	index := slices.IndexFunc(commands(), func(c command) bool { return c.name == args[0] })
-	if index < 0 {
-		return usagef("unknown command %q; see `%s --help`", args[0], netconf.Type)
-	}
-	return commands()[index].run(args[1:], stdout, stderr)
+	s.defineCommands()
+	s.root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.
+	return s.root.Execute()
 }
 
-// commandFirst lets the flags that all commands share stand before the command.
-func commandFirst(args []string) []string {
-	for i := 0; i < len(args); i++ {
-		switch name, _, hasValue := strings.Cut(args[i], "="); {
-		case name != "--data-dir" && name != "--run-dir":
-			return slices.Concat(args[i:i+1], args[:i], args[i+1:])
-		case !hasValue:
-			i++
-		}
-	}
-	return nil
-}
-
-func (c command) run(args []string, stdout, stderr io.Writer) (err error) {
-	flags := pflag.NewFlagSet(c.name, pflag.ContinueOnError)
-	flags.SortFlags = false
-	flags.SetOutput(io.Discard)
-	body := c.define(flags)
-	dataDir := flags.String("data-dir", state.DefaultDataDir, "the ledger's dataDir")
-	runDir := flags.String("run-dir", state.DefaultRunDir, "the ledger's runDir")
-	help := flags.BoolP("help", "h", false, "print this help")
-
-	synopsis := strings.TrimSpace(netconf.Type + " " + c.name + " [flags] " + c.operand)
-	switch err := flags.Parse(args); {
-	case err != nil:
-		return usagef("%v; see `%s %s --help`", err, netconf.Type, c.name)
-	case *help:
-		_, _ = fmt.Fprintf(stdout, "%s.\n\nUsage:\n  %s\n\nFlags:\n%s", c.summary, synopsis, flags.FlagUsages())
-		return nil
-	case flags.NArg() != len(strings.Fields(c.operand)) || c.operand != "" && flags.Arg(0) == "":
-		return usagef("usage: %s", synopsis)
-	case *dataDir == "" || *runDir == "":
+// prepare checks and applies the flags that commands share.
+func (s *session) prepare(command string) error {
+	if s.store.DataDir == "" || s.store.RunDir == "" {
 		return usagef("--data-dir and --run-dir must not be empty")
 	}
-	if err := dirflag.FromEnvironment(flags); err != nil {
+	err := dirflag.FromEnvironment(s.flags)
+	if err != nil {
 		return err
 	}
-	s := &session{flags: flags, operand: flags.Arg(0), stdout: stdout, stderr: stderr}
-	if s.store.DataDir, err = filepath.Abs(*dataDir); err != nil {
-		return err
+	for _, dir := range []*string{&s.store.DataDir, &s.store.RunDir} {
+		*dir, err = filepath.Abs(*dir)
+		if err != nil {
+			return err
+		}
 	}
-	if s.store.RunDir, err = filepath.Abs(*runDir); err != nil {
-		return err
+	if err := s.hidden(command); err != nil {
+		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", err)
 	}
-	if err := s.checkView(c.name); err != nil {
-		return err
+	format, err := s.flags.GetString("output")
+	if err == nil && format != "table" && format != "json" {
+		return usagef("-o must be table or json, not %q", format)
 	}
+	s.asJSON = format == "json"
 	// Plugins and audit run iptables, which the PATH of a user's shell or of cron may lack.
 	for _, dir := range []string{"/usr/sbin", "/sbin"} {
 		if path := filepath.SplitList(os.Getenv("PATH")); !slices.Contains(path, dir) {
 			_ = os.Setenv("PATH", strings.Join(append(path, dir), ":"))
 		}
 	}
-	return body(s)
+	return nil
 }
 
-func printOverview(out io.Writer) {
-	_, _ = fmt.Fprintf(out, "%s runs CNI plugins as a transaction. These commands inspect and repair its ledger.\n\n"+
-		"Usage:\n  %[1]s COMMAND [flags]\n\nCommands:\n", netconf.Type)
-	for _, c := range commands() {
-		say(out, "  %-10s %s", c.name, c.summary)
+// hidden returns an error if the command would take a ledger that it cannot see for an empty one.
+func (s *session) hidden(command string) error {
+	switch command {
+	case "list", "show", "release", "metrics":
+		return kernel.Hides(s.store.DataDir)
+	case "doctor":
+		return cmp.Or(kernel.Hides(s.store.DataDir), kernel.Hides(s.store.RunDir))
+	case "gc": // It says of each pin that it can see that it is in doubt.
+		if pins, _ := s.store.Pins(); len(pins) == 0 {
+			return kernel.Hides(s.store.DataDir)
+		}
 	}
-	_, _ = fmt.Fprintf(out, "\nEvery command takes --help, --data-dir and --run-dir.\n")
+	return nil
 }

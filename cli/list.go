@@ -35,17 +35,13 @@ func summarize(rec *state.Record) summary {
 	return row
 }
 
-func defineList(flags *pflag.FlagSet) func(*session) error {
-	wantsJSON := defineFormat(flags)
+func defineList(flags *pflag.FlagSet) action {
+	defineFormat(flags)
 	quiet := flags.BoolP("quiet", "q", false, "print only container IDs")
 	whole := flags.Bool("no-trunc", false, "print whole container IDs")
 	only := flags.String("state", "", "only attachments in this state: adding, attached, removing or stuck")
 	narrow := defineSelector(flags)
 	return func(s *session) error {
-		asJSON, err := wantsJSON()
-		if err != nil {
-			return err
-		}
 		if *only != "" && !slices.Contains(state.States, state.State(*only)) {
 			return usagef("--state must be one of %v, not %q", state.States, *only)
 		}
@@ -60,7 +56,7 @@ func defineList(flags *pflag.FlagSet) func(*session) error {
 		case *quiet:
 			printIDs(s, records)
 			return nil
-		case asJSON:
+		case s.asJSON:
 			rows := []summary{}
 			for _, rec := range records {
 				rows = append(rows, summarize(rec))
@@ -76,7 +72,7 @@ func printIDs(s *session, records []*state.Record) {
 	for _, rec := range records {
 		if !printed[rec.ContainerID] {
 			printed[rec.ContainerID] = true
-			say(s.stdout, "%s", rec.ContainerID)
+			s.say("%s", rec.ContainerID)
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"cni-ledger/internal/metrics"
 )
 
-func defineMetrics(flags *pflag.FlagSet) func(*session) error {
+func defineMetrics(flags *pflag.FlagSet) action {
 	textfile := flags.String("textfile", "", "replace this file atomically instead of printing")
 	return func(s *session) error {
 		families, err := metrics.Gather(s.store)

@@ -15,7 +15,7 @@ import (
 	"cni-ledger/state"
 )
 
-func say(out io.Writer, format string, args ...any) { console.Say(out, format, args...) }
+func (s *session) say(format string, args ...any) { console.Say(s.stdout, format, args...) }
 
 // A checkedWriter remembers a failed write, so that lost output fails the command.
 type checkedWriter struct {
@@ -50,15 +50,9 @@ func printJSON[T any](out io.Writer, value T) error {
 	return err
 }
 
-// defineFormat adds -o, and returns a function that says whether it chose JSON.
-func defineFormat(flags *pflag.FlagSet) func() (bool, error) {
-	format := flags.StringP("output", "o", "table", "output format: table or json")
-	return func() (bool, error) {
-		if *format != "table" && *format != "json" {
-			return false, usagef("-o must be table or json, not %q", *format)
-		}
-		return *format == "json", nil
-	}
+// defineFormat adds -o, which sets the session's asJSON.
+func defineFormat(flags *pflag.FlagSet) {
+	flags.StringP("output", "o", "table", "output format: table or json")
 }
 
 func shortID(id string) string { return id[:min(len(id), 13)] }

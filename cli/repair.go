@@ -17,7 +17,7 @@ import (
 	"cni-ledger/state"
 )
 
-func defineGC(flags *pflag.FlagSet) func(*session) error {
+func defineGC(flags *pflag.FlagSet) action {
 	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
 	grace := flags.Duration("grace", 0, "how long a namespace must have been abandoned (default: each record's orphanGrace)")
 	return func(s *session) error {
@@ -30,7 +30,7 @@ func defineGC(flags *pflag.FlagSet) func(*session) error {
 		}
 		outcomes, failures := reaper.Sweep(context.Background(), s.ledger(), policy)
 		if len(outcomes) == 0 && failures == nil {
-			say(s.stdout, "The ledger is empty.")
+			s.say("The ledger is empty.")
 			return nil
 		}
 		rows := newTable(s.stdout)
@@ -67,7 +67,7 @@ func describeAction(outcome reaper.Outcome, dryRun bool) string {
 	return map[reaper.Action]string{reaper.TearDown: "torn down", reaper.Unpin: "unpinned", reaper.SetAside: "set aside", reaper.Disown: "dropped with no DEL"}[outcome.Action]
 }
 
-func defineRelease(flags *pflag.FlagSet) func(*session) error {
+func defineRelease(flags *pflag.FlagSet) action {
 	live := flags.Bool("live", false, "release it even if its pod may be running, which cuts that pod off")
 	force := flags.Bool("force", false, "as --live, and drop pin and record even if a DEL fails")
 	all := flags.Bool("all", false, "release every attachment that matches")
@@ -90,7 +90,7 @@ func defineRelease(flags *pflag.FlagSet) func(*session) error {
 		for _, rec := range records {
 			switch err := teardown.Release(context.Background(), s.ledger(), rec.Key, teardown.ReleaseOptions{Live: *live || *force, Force: *force}); {
 			case err == nil:
-				say(s.stdout, "released %s", rec.Key)
+				s.say("released %s", rec.Key)
 			case errors.Is(err, teardown.ErrAlive):
 				failures = errors.Join(failures, fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off", rec.Key, err))
 			default:
@@ -112,7 +112,7 @@ func (s *session) ambiguous(records []*state.Record) bool {
 	})
 }
 
-func defineReaper(flags *pflag.FlagSet) func(*session) error {
+func defineReaper(flags *pflag.FlagSet) action {
 	grace := flags.Duration("grace", netconf.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
 	supervised := flags.Bool("supervised", false, "take over from a reaper that a call started, and stay until SIGTERM, as the agent has it")
 	return func(s *session) error {

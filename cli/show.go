@@ -41,15 +41,11 @@ type delegateDetail struct {
 	Config      state.Object `json:"config,omitempty"`
 }
 
-func defineShow(flags *pflag.FlagSet) func(*session) error {
-	wantsJSON := defineFormat(flags)
+func defineShow(flags *pflag.FlagSet) action {
+	defineFormat(flags)
 	withConfig := flags.Bool("config", false, "include each delegate's config, which may hold secrets")
 	narrow := defineSelector(flags)
 	return func(s *session) error {
-		asJSON, err := wantsJSON()
-		if err != nil {
-			return err
-		}
 		records, err := s.find(narrow)
 		if err != nil {
 			return err
@@ -57,17 +53,17 @@ func defineShow(flags *pflag.FlagSet) func(*session) error {
 		var details []detail
 		for i, rec := range records {
 			details = append(details, s.detailOf(rec, *withConfig))
-			if asJSON {
+			if s.asJSON {
 				continue
 			}
 			if i > 0 {
-				say(s.stdout, "")
+				s.say("")
 			}
 			if err := s.printDetail(rec, details[i]); err != nil {
 				return err
 			}
 		}
-		if asJSON {
+		if s.asJSON {
 			return printJSON(s.stdout, details)
 		}
 		return nil
@@ -124,7 +120,7 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	}
 	_ = facts.Flush()
 
-	say(s.stdout, "")
+	s.say("")
 	steps := newTable(s.stdout)
 	steps.row("DELEGATE", "STAGE", "ADD", "DEL", "FAILED DELS", "LAST ERROR")
 	for i, step := range rec.Steps {
@@ -137,8 +133,8 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 
 	for i, inner := range d.Delegates {
 		if inner.Config != nil {
-			say(s.stdout, "")
-			say(s.stdout, "Config of delegates[%d]:", i)
+			s.say("")
+			s.say("Config of delegates[%d]:", i)
 			if err := printJSON(s.stdout, inner.Config); err != nil {
 				return err
 			}
@@ -146,9 +142,9 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	}
 	if d.Verdict == liveness.Dead || d.Verdict == liveness.Abandoned || !rec.RemovingSince.IsZero() {
 		this := []string{"--network", rec.Network, "--ifname", rec.IfName, rec.ContainerID}
-		say(s.stdout, "")
-		say(s.stdout, "To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
-		say(s.stdout, "To give it up: %s", s.suggest(append([]string{"release", "--force"}, this...)...))
+		s.say("")
+		s.say("To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
+		s.say("To give it up: %s", s.suggest(append([]string{"release", "--force"}, this...)...))
 	}
 	return nil
 }

@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cni-ledger/internal/netconf"
+	"cni-ledger/state"
+)
+
+// Set by the linker; see the Makefile.
+var (
+	version = "devel"
+	commit  = "unknown"
+)
+
+type command struct {
+	name string
+	// operand names the one argument that the command takes, if any.
+	operand string
+	summary string
+	// define adds the command's flags and returns its body.
+	define func(*pflag.FlagSet) action
+}
+
+type action = func(*session) error
+
+var commands = []command{
+	{"audit", "", "Find what dead pods have left on this node, and with --fix give it back", defineAudit},
+	{"list", "", "List the attachments", defineList},
+	{"show", "ID", "Explain an attachment, by container-ID prefix or pod name", defineShow},
+	{"gc", "", "Tear down what is dead, and say why", defineGC},
+	{"release", "ID", "Tear an attachment down now, by container-ID prefix or pod name", defineRelease},
+	{"wrap", "FILE", "Put the chain of a .conf, .conflist or NetworkAttachmentDefinition behind the ledger",
+		defineWrap},
+	{"unwrap", "FILE", "Take a chain out from behind the ledger", defineUnwrap},
+	{"install", "", "Place the binary, and wrap the node's network or make shims", defineInstall},
+	{"adopt", "", "Protect the pods that were already running (install does this too)", defineAdopt},
+	{"uninstall", "", "Unwrap the node's networks and end its shims, leaving running pods running", defineUninstall},
+	{"doctor", "", "Check the node and its configs", defineDoctor},
+	{"metrics", "", "Print Prometheus metrics", defineMetrics},
+	{"version", "", "Print the version", func(*pflag.FlagSet) action { return printVersion }},
+	{"completion", "SHELL", "Print the completion script for bash, zsh or fish",
+		func(*pflag.FlagSet) action { return printCompletion }},
+	{"reaper", "", "Watch the ledger until it is empty (the plugin starts this by itself)", defineReaper},
+}
+
+// defineCommands sets no cobra template. One would keep every exported method in the binary that each pod runs.
+func (s *session) defineCommands() {
+	s.root = &cobra.Command{
+		Use: netconf.Type, Args: cobra.ArbitraryArgs, RunE: s.runWithoutCommand,
+		SilenceErrors: true, SilenceUsage: true, SuggestionsMinimumDistance: 2,
+	}
+	s.root.SetOut(s.stdout)
+	s.root.SetErr(s.stderr)
+	s.root.SetHelpFunc(func(*cobra.Command, []string) { printOverview(s.stdout) })
+	s.root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return usagef("%v; see `%s --help`", err, cmd.CommandPath())
+	})
+	s.root.Flags().SetInterspersed(false) // In `audi --fix`, the mistake is the command and not the flag.
+	s.root.Flags().Bool("version", false, "print the version")
+	s.root.PersistentFlags().StringVar(&s.store.DataDir, "data-dir", state.DefaultDataDir, "the ledger's dataDir")
+	s.root.PersistentFlags().StringVar(&s.store.RunDir, "run-dir", state.DefaultRunDir, "the ledger's runDir")
+	for _, c := range commands {
+		s.addCommand(c)
+	}
+}
+
+func (s *session) addCommand(c command) {
+	cmd := &cobra.Command{Use: c.name, Short: c.summary}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	body := c.define(flags)
+	flags.AddFlagSet(s.root.PersistentFlags())
+	flags.BoolP("help", "h", false, "print this help")
+	switch c.operand {
+	case "SHELL":
+		cmd.ValidArgs = []string{"bash", "zsh", "fish"}
+	case "", "ID":
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	synopsis := strings.TrimSpace(netconf.Type + " " + c.name + " [flags] " + c.operand)
+	cmd.SetHelpFunc(func(*cobra.Command, []string) {
+		_, _ = fmt.Fprintf(s.stdout, "%s.\n\nUsage:\n  %s\n\nFlags:\n%s", c.summary, synopsis, flags.FlagUsages())
+	})
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		s.flags, s.operand = flags, flags.Arg(0)
+		if len(args) != len(strings.Fields(c.operand)) || c.operand != "" && s.operand == "" {
+			return usagef("usage: %s", synopsis)
+		}
+		err := s.prepare(c.name)
+		if err != nil {
+			return err
+		}
+		return body(s)
+	}
+	s.root.AddCommand(cmd)
+}
+
+func (s *session) runWithoutCommand(root *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		hint := ""
+		if similar := root.SuggestionsFor(args[0]); len(similar) > 0 && args[0] != "" {
+			hint = " (did you mean " + strings.Join(similar, " or ") + "?)"
+		}
+		return usagef("unknown command %q%s; see `%s --help`", args[0], hint, netconf.Type)
+	}
+	if root.Flags().Changed("version") {
+		return printVersion(s)
+	}
+	printOverview(s.stderr)
+	return usagef("no command given, and CNI_COMMAND is not set")
+}
+
+func printOverview(out io.Writer) {
+	_, _ = fmt.Fprintf(out, "%s runs CNI plugins as a transaction. These commands inspect and repair its ledger.\n\n"+
+		"Usage:\n  %[1]s COMMAND [flags]\n\nCommands:\n", netconf.Type)
+	for _, c := range commands {
+		_, _ = fmt.Fprintf(out, "  %-10s %s\n", c.name, c.summary)
+	}
+	_, _ = fmt.Fprintf(out, "\nEvery command takes --help, --data-dir and --run-dir.\n")
+}
+
+func printVersion(s *session) error {
+	s.say("%s %s", netconf.Type, version)
+	s.say("commit: %s", commit)
+	s.say("CNI spec versions: %s", strings.Join(netconf.SpecVersions.SupportedVersions(), ", "))
+	s.say("record format: %d", state.Format)
+	return nil
+}
+
+// printCompletion replaces cobra's own command, which succeeds for an unknown shell.
+func printCompletion(s *session) error {
+	switch s.operand {
+	case "bash":
+		return s.root.GenBashCompletionV2(s.stdout, true)
+	case "zsh":
+		return s.root.GenZshCompletion(s.stdout)
+	case "fish":
+		return s.root.GenFishCompletion(s.stdout, true)
+	}
+	return usagef("the shell must be bash, zsh or fish, not %q", s.operand)
+}
