@@ -68,7 +68,7 @@ unit:
 
 # Narrow it with, for example: make conformance ARGS='-run TestReboot -v'
 conformance: harness $(CONTAINERD) $(DEBIAN_CTD) dist
-	@scripts/need nft runc busybox-static dpkg git /usr/lib/cni/bridge
+	@scripts/need nft runc busybox-static dpkg git /usr/lib/cni/bridge zsh fish bash-completion
 	$(CONFORMANCE) -timeout 20m -parallel 8 $(ARGS)
 
 harness: build agent $(PLUGINS) $(CNITOOL)

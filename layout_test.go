@@ -14,7 +14,8 @@ import (
 var layers = [][]string{
 	{"."},
 	{"cli"},
-	{"plugin", "internal/install", "internal/audit"},
+	{"internal/audit"},
+	{"plugin", "internal/install"},
 	{"internal/ledger", "internal/detach", "cli/conflist", "internal/runtimes", "internal/metrics", "internal/dirflag"},
 	{"internal/reaper"},
 	{"internal/teardown"},

@@ -2,16 +2,13 @@ package cli
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"cni-ledger/internal/audit"
 	"cni-ledger/internal/console"
-	"cni-ledger/internal/install"
 	"cni-ledger/internal/netconf"
-	"cni-ledger/state"
 )
 
 func defineAudit(flags *pflag.FlagSet) action {
@@ -24,7 +21,7 @@ func defineAudit(flags *pflag.FlagSet) action {
 		if *minAge < 0 {
 			return usagef("--min-age must not be negative")
 		}
-		auditor := s.newAuditor(*minAge)
+		auditor := audit.New(s.installer(), *minAge)
 		var fixed []audit.Leak
 		var report *audit.Report
 		var err error
@@ -36,43 +33,20 @@ func defineAudit(flags *pflag.FlagSet) action {
 		if err != nil {
 			return err
 		}
-		if *counts {
-			if err := printJSON(s.stdout, report.Tallies()); err != nil {
-				return err
-			}
-		} else if !s.asJSON {
-			s.printAudit(report, fixed, *fix)
-		} else if err := printJSON(s.stdout, append([]audit.Leak{}, report.Leaks...)); err != nil {
-			return err
-		} else {
+		switch {
+		case *counts:
+			err = s.printJSON(report.Tallies())
+		case s.asJSON:
+			err = s.printJSON(append([]audit.Leak{}, report.Leaks...))
 			for _, item := range report.Unchecked {
 				console.Say(s.stderr, "%s: not checked: %s", netconf.Type, item.Text)
 			}
+		default:
+			s.printAudit(report, fixed, *fix)
 		}
-		if len(report.Leaks) > 0 {
+		if err == nil && len(report.Leaks) > 0 {
 			return errReported
 		}
-		return nil
+		return err
 	}
-}
-
-func (s *session) newAuditor(minAge time.Duration) *audit.Auditor {
-	in := s.installer()
-	auditor := &audit.Auditor{Stores: []state.Store{s.store}, MinAge: minAge, Messages: s.messages()}
-	if err := in.Locate(); err != nil {
-		auditor.Unread = append(auditor.Unread, err)
-	}
-	networks, failures := in.Networks()
-	auditor.Networks, auditor.CNIPath = install.Chains(networks), in.PluginPath()
-	auditor.Unread = append(auditor.Unread, failures...)
-	addStore := func(entry *netconf.Config) {
-		if store := in.StoreOf(entry); !slices.Contains(auditor.Stores, store) {
-			auditor.Stores = append(auditor.Stores, store)
-		}
-	}
-	addStore(in.ShimConfig())
-	for _, network := range networks {
-		addStore(network.Entry)
-	}
-	return auditor
 }

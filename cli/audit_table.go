@@ -60,15 +60,16 @@ func (s *session) printNetworks(report *audit.Report) {
 		s.say("No network was found, in a config, a cache or a lease.")
 		return
 	}
-	t := newTable(s.stdout)
+	t := s.newTable()
 	t.row("NETWORK", "ADDRESSES TAKEN", "LIVE", "PROTECTED", "LEAKED")
 	for _, network := range report.Networks {
 		var pools []string
 		for _, fill := range network.Pools {
 			pools = append(pools, fullness(fill))
 		}
-		own := slices.DeleteFunc(slices.Clone(report.Leaks), func(l audit.Leak) bool { return l.Network != network.Name })
-		t.row(network.Name, strings.Join(pools, ", "), fmt.Sprint(network.Live), fmt.Sprint(network.Protected), tally(own))
+		own := slices.Clone(report.Leaks)
+		own = slices.DeleteFunc(own, func(l audit.Leak) bool { return l.Network != network.Name })
+		t.row(network.Name, strings.Join(pools, ", "), network.Live, network.Protected, tally(own))
 	}
 	_ = t.Flush()
 	s.say("")
@@ -91,15 +92,16 @@ func (s *session) printLeaks(leaks []audit.Leak) {
 	groups := map[string][]audit.Leak{}
 	for _, l := range leaks {
 		key := l.Network + " " + cmp.Or(l.ContainerID, l.Address, l.Reason)
-		if groups[key] = append(groups[key], l); len(groups[key]) == 1 {
+		if groups[key] == nil {
 			order = append(order, key)
 		}
+		groups[key] = append(groups[key], l)
 	}
-	t := newTable(s.stdout)
+	t := s.newTable()
 	t.row("NETWORK", "POD OR CONTAINER", "ADDRESS", "AGE", "EVIDENCE")
-	var kept []string
 	for _, key := range order[:min(len(order), maxLeakRows)] {
-		l, age := slices.MinFunc(groups[key], func(a, b audit.Leak) int { return cmp.Compare(a.Kind, b.Kind) }), ""
+		l := slices.MinFunc(groups[key], func(a, b audit.Leak) int { return cmp.Compare(a.Kind, b.Kind) })
+		age := ""
 		if !l.Since.IsZero() {
 			age = roughly(time.Since(l.Since))
 		}
@@ -110,6 +112,7 @@ func (s *session) printLeaks(leaks []audit.Leak) {
 		s.say("and %d more; -o json lists them all", more)
 	}
 	s.say("")
+	var kept []string
 	for _, l := range leaks {
 		if l.Kept != "" && !slices.Contains(kept, l.Kept) && len(kept) < maxLeakRows {
 			kept = append(kept, l.Kept)

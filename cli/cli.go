@@ -115,7 +115,8 @@ func (s *session) prepare(command string) error {
 			return err
 		}
 	}
-	if err := s.hidden(command); err != nil {
+	err = s.hidden(command)
+	if err != nil {
 		return fmt.Errorf("cannot see the node's ledger: %w; run this on the node itself, or in the agent's pod", err)
 	}
 	format, err := s.flags.GetString("output")
@@ -140,7 +141,8 @@ func (s *session) hidden(command string) error {
 	case "doctor":
 		return cmp.Or(kernel.Hides(s.store.DataDir), kernel.Hides(s.store.RunDir))
 	case "gc": // It says of each pin that it can see that it is in doubt.
-		if pins, _ := s.store.Pins(); len(pins) == 0 {
+		pins, _ := s.store.Pins()
+		if len(pins) == 0 {
 			return kernel.Hides(s.store.DataDir)
 		}
 	}

@@ -102,7 +102,8 @@ func (fullDisk) Write([]byte) (int, error) { return 0, io.ErrShortWrite }
 
 func TestLostOutputFails(t *testing.T) {
 	for _, line := range []string{"--help", "list --help", "--version", "completion bash"} {
-		if status := Main(strings.Fields(line), fullDisk{}, io.Discard); status != 1 {
+		status := Main(strings.Fields(line), fullDisk{}, io.Discard)
+		if status != 1 {
 			t.Errorf("%q: status %d, want 1", line, status)
 		}
 	}

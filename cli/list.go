@@ -25,7 +25,10 @@ type summary struct {
 }
 
 func summarize(rec *state.Record) summary {
-	row := summary{Key: rec.Key, State: rec.State, Addresses: []string{}, Netns: rec.Netns.Path, Pinned: rec.Pinned(), Created: rec.Created}
+	row := summary{
+		Key: rec.Key, State: rec.State, Addresses: []string{},
+		Netns: rec.Netns.Path, Pinned: rec.Pinned(), Created: rec.Created,
+	}
 	row.PodNamespace, row.Pod = rec.Pod()
 	if result, err := delegate.DecodeResult(rec.Result); err == nil {
 		for _, ip := range result.IPs {
@@ -54,20 +57,20 @@ func defineList(flags *pflag.FlagSet) action {
 		})
 		switch {
 		case *quiet:
-			printIDs(s, records)
+			s.printIDs(records)
 			return nil
 		case s.asJSON:
 			rows := []summary{}
 			for _, rec := range records {
 				rows = append(rows, summarize(rec))
 			}
-			return printJSON(s.stdout, rows)
+			return s.printJSON(rows)
 		}
-		return printList(s, records, *whole)
+		return s.printList(records, *whole)
 	}
 }
 
-func printIDs(s *session, records []*state.Record) {
+func (s *session) printIDs(records []*state.Record) {
 	printed := map[string]bool{}
 	for _, rec := range records {
 		if !printed[rec.ContainerID] {
@@ -77,8 +80,8 @@ func printIDs(s *session, records []*state.Record) {
 	}
 }
 
-func printList(s *session, records []*state.Record, wholeIDs bool) error {
-	rows := newTable(s.stdout)
+func (s *session) printList(records []*state.Record, wholeIDs bool) error {
+	rows := s.newTable()
 	rows.row("CONTAINER", "POD", "NETWORK", "IFNAME", "ADDRESSES", "STATE", "PIN", "AGE")
 	for _, rec := range records {
 		row, id, pin := summarize(rec), rec.ContainerID, "none"
@@ -88,7 +91,8 @@ func printList(s *session, records []*state.Record, wholeIDs bool) error {
 		if row.Pinned {
 			pin = "held"
 		}
-		rows.row(id, podOf(rec), rec.Network, rec.IfName, strings.Join(row.Addresses, ","), string(rec.State), pin, roughly(time.Since(rec.Created)))
+		addresses := strings.Join(row.Addresses, ",")
+		rows.row(id, podOf(rec), rec.Network, rec.IfName, addresses, rec.State, pin, roughly(time.Since(rec.Created)))
 	}
 	return rows.Flush()
 }

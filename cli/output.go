@@ -33,19 +33,20 @@ func (w *checkedWriter) Write(data []byte) (int, error) {
 
 type table struct{ *tabwriter.Writer }
 
-func newTable(out io.Writer) table { return table{tabwriter.NewWriter(out, 0, 8, 3, ' ', 0)} }
+func (s *session) newTable() table { return table{tabwriter.NewWriter(s.stdout, 0, 8, 3, ' ', 0)} }
 
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = cmp.Or(state.Printable(cell), "-")
+func (t table) row(values ...any) {
+	var cells []string
+	for _, value := range values {
+		cells = append(cells, cmp.Or(state.Printable(fmt.Sprint(value)), "-"))
 	}
 	_, _ = fmt.Fprintln(t, strings.Join(cells, "\t"))
 }
 
-func printJSON[T any](out io.Writer, value T) error {
+func (s *session) printJSON(value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err == nil {
-		_, err = out.Write(append(state.PrintableJSON(data), '\n'))
+		_, err = s.stdout.Write(append(state.PrintableJSON(data), '\n'))
 	}
 	return err
 }
@@ -58,7 +59,8 @@ func defineFormat(flags *pflag.FlagSet) {
 func shortID(id string) string { return id[:min(len(id), 13)] }
 
 func roughly(d time.Duration) string {
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < 2*time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < 2*time.Hour:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,8 @@ import (
 
 func defineGC(flags *pflag.FlagSet) action {
 	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
-	grace := flags.Duration("grace", 0, "how long a namespace must have been abandoned (default: each record's orphanGrace)")
+	grace := flags.Duration("grace", 0,
+		"how long a namespace must have been abandoned (default: each record's orphanGrace)")
 	return func(s *session) error {
 		policy := reaper.Policy{DryRun: *dryRun}
 		if *grace < 0 {
@@ -33,18 +35,17 @@ func defineGC(flags *pflag.FlagSet) action {
 			s.say("The ledger is empty.")
 			return nil
 		}
-		rows := newTable(s.stdout)
+		rows := s.newTable()
 		rows.row("CONTAINER", "POD", "NETWORK", "IFNAME", "VERDICT", "ACTION", "REASON")
 		for _, outcome := range outcomes {
-			rec, subject := outcome.Record, string(outcome.Name)
-			if rec == nil {
-				rec = new(state.Record)
-			} else {
+			rec := cmp.Or(outcome.Record, new(state.Record))
+			subject := string(outcome.Name)
+			if outcome.Record != nil {
 				subject = rec.String()
 			}
 			verdict := outcome.Verdict.Published()
 			rows.row(shortID(rec.ContainerID), podOf(rec), rec.Network, rec.IfName,
-				string(verdict.Fate), describeAction(outcome, *dryRun), verdict.Reason)
+				verdict.Fate, describeAction(outcome, *dryRun), verdict.Reason)
 			if outcome.Err != nil {
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", subject, outcome.Err))
 			}
@@ -64,7 +65,10 @@ func describeAction(outcome reaper.Outcome, dryRun bool) string {
 	case outcome.Err != nil:
 		return "failed to " + string(outcome.Action)
 	}
-	return map[reaper.Action]string{reaper.TearDown: "torn down", reaper.Unpin: "unpinned", reaper.SetAside: "set aside", reaper.Disown: "dropped with no DEL"}[outcome.Action]
+	return map[reaper.Action]string{
+		reaper.TearDown: "torn down", reaper.Unpin: "unpinned",
+		reaper.SetAside: "set aside", reaper.Disown: "dropped with no DEL",
+	}[outcome.Action]
 }
 
 func defineRelease(flags *pflag.FlagSet) action {
@@ -86,16 +90,20 @@ func defineRelease(flags *pflag.FlagSet) action {
 				s.operand, strings.Join(matches, ", "))
 		}
 		teardown.Sort(records)
+		options := teardown.ReleaseOptions{Live: *live || *force, Force: *force}
 		var failures error
 		for _, rec := range records {
-			switch err := teardown.Release(context.Background(), s.ledger(), rec.Key, teardown.ReleaseOptions{Live: *live || *force, Force: *force}); {
+			err := teardown.Release(context.Background(), s.ledger(), rec.Key, options)
+			switch {
 			case err == nil:
 				s.say("released %s", rec.Key)
 			case errors.Is(err, teardown.ErrAlive):
-				failures = errors.Join(failures, fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off", rec.Key, err))
+				err = fmt.Errorf("refusing to release %s: %w; delete the pod, or add --live to cut it off",
+					rec.Key, err)
 			default:
-				failures = errors.Join(failures, fmt.Errorf("release %s: %w", rec.Key, err))
+				err = fmt.Errorf("release %s: %w", rec.Key, err)
 			}
+			failures = errors.Join(failures, err)
 		}
 		return failures
 	}
@@ -114,7 +122,8 @@ func (s *session) ambiguous(records []*state.Record) bool {
 
 func defineReaper(flags *pflag.FlagSet) action {
 	grace := flags.Duration("grace", netconf.DefaultOrphanGrace, "the orphanGrace of a pin that has lost its record")
-	supervised := flags.Bool("supervised", false, "take over from a reaper that a call started, and stay until SIGTERM, as the agent has it")
+	supervised := flags.Bool("supervised", false,
+		"take over from a reaper that a call started, and stay until SIGTERM, as the agent has it")
 	return func(s *session) error {
 		if *supervised {
 			return detach.ServeSupervised(s.store, *grace)

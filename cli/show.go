@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -51,20 +50,20 @@ func defineShow(flags *pflag.FlagSet) action {
 			return err
 		}
 		var details []detail
-		for i, rec := range records {
+		for _, rec := range records {
 			details = append(details, s.detailOf(rec, *withConfig))
-			if s.asJSON {
-				continue
-			}
+		}
+		if s.asJSON {
+			return s.printJSON(details)
+		}
+		for i, rec := range records {
 			if i > 0 {
 				s.say("")
 			}
-			if err := s.printDetail(rec, details[i]); err != nil {
+			err := s.printDetail(rec, details[i])
+			if err != nil {
 				return err
 			}
-		}
-		if s.asJSON {
-			return printJSON(s.stdout, details)
 		}
 		return nil
 	}
@@ -74,9 +73,11 @@ func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
 	verdict := s.observer().JudgeUnlocked(rec).Published()
 	d := detail{
 		summary: summarize(rec), Verdict: verdict.Fate, Reason: verdict.Reason, Pin: rec.Pin, Links: []string{},
-		Cause: rec.Cause, Attempts: rec.Attempts, LastError: rec.LastError, RemovingSince: rec.RemovingSince, NextRetry: rec.NextRetry,
+		Cause: rec.Cause, Attempts: rec.Attempts, LastError: rec.LastError,
+		RemovingSince: rec.RemovingSince, NextRetry: rec.NextRetry,
 	}
-	if netns, err := kernel.Open(rec.Pin); err == nil {
+	netns, err := kernel.Open(rec.Pin)
+	if err == nil {
 		links, _ := netns.Links()
 		d.Links = append(d.Links, links...)
 		netns.Close()
@@ -95,7 +96,7 @@ func (s *session) detailOf(rec *state.Record, withConfig bool) detail {
 }
 
 func (s *session) printDetail(rec *state.Record, d detail) error {
-	facts := newTable(s.stdout)
+	facts := s.newTable()
 	facts.row("Container:", rec.ContainerID)
 	facts.row("Pod:", podOf(rec))
 	facts.row("Network:", rec.Network)
@@ -111,7 +112,7 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	}
 	if !rec.RemovingSince.IsZero() {
 		facts.row("Teardown:", fmt.Sprintf("began %s ago: %s", roughly(time.Since(rec.RemovingSince)), rec.Cause))
-		facts.row("Attempts:", strconv.Itoa(rec.Attempts))
+		facts.row("Attempts:", rec.Attempts)
 		facts.row("Next retry:", s.nextRetry(rec, d.Verdict))
 		if rec.State == state.Removing {
 			facts.row("Hold ends:", "in "+roughly(time.Until(rec.HoldEnds())))
@@ -121,13 +122,13 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	_ = facts.Flush()
 
 	s.say("")
-	steps := newTable(s.stdout)
+	steps := s.newTable()
 	steps.row("DELEGATE", "STAGE", "ADD", "DEL", "FAILED DELS", "LAST ERROR")
 	for i, step := range rec.Steps {
 		if step.Waiting != "" {
 			step.Error = "waits: " + step.Waiting
 		}
-		steps.row(d.Delegates[i].Type, string(step.Stage), took(step.AddTook), took(step.DelTook), strconv.Itoa(step.DelFailures), step.Error)
+		steps.row(d.Delegates[i].Type, step.Stage, took(step.AddTook), took(step.DelTook), step.DelFailures, step.Error)
 	}
 	_ = steps.Flush()
 
@@ -135,7 +136,8 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 		if inner.Config != nil {
 			s.say("")
 			s.say("Config of delegates[%d]:", i)
-			if err := printJSON(s.stdout, inner.Config); err != nil {
+			err := s.printJSON(inner.Config)
+			if err != nil {
 				return err
 			}
 		}

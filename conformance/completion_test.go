@@ -27,11 +27,11 @@ print -r -- "${seen##*completed: }"
 func TestCompletionInShells(t *testing.T) {
 	const bashCompletion = "/usr/share/bash-completion/bash_completion"
 	if len(node.Glob(bashCompletion)) == 0 {
-		t.Skip("needs bash-completion")
+		t.Fatal("needs bash-completion")
 	}
 	for _, shell := range []string{"zsh", "fish"} {
 		if _, err := exec.LookPath(shell); err != nil {
-			t.Skip("needs " + shell)
+			t.Fatal("needs " + shell)
 		}
 	}
 	each(t, map[string][2]string{

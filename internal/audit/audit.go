@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"cni-ledger/internal/console"
+	"cni-ledger/internal/install"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
@@ -33,6 +35,26 @@ type Auditor struct {
 
 	// node is set only by tests.
 	node node.Node
+}
+
+// New returns the auditor of the node whose configs the session finds.
+func New(s *install.Session, minAge time.Duration) *Auditor {
+	a := &Auditor{Stores: []state.Store{s.Store}, MinAge: minAge, Messages: console.Lines{To: s.Stderr}}
+	if err := s.Locate(); err != nil {
+		a.Unread = append(a.Unread, err)
+	}
+	networks, failures := s.Networks()
+	a.Networks, a.CNIPath, a.Unread = install.Chains(networks), s.PluginPath(), append(a.Unread, failures...)
+	addStore := func(entry *netconf.Config) {
+		if store := s.StoreOf(entry); !slices.Contains(a.Stores, store) {
+			a.Stores = append(a.Stores, store)
+		}
+	}
+	addStore(s.ShimConfig())
+	for _, network := range networks {
+		addStore(network.Entry)
+	}
+	return a
 }
 
 // A Leak is one thing that a dead pod has left.
