@@ -294,3 +294,14 @@ func TestAuditIgnoresWhichIptablesComesFirst(t *testing.T) {
 		n.Clean()
 	})
 }
+
+func TestAuditNamesAPathThatItCannotExamine(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod := n.Pod("web")
+		n.OK(network(n, bridge)("add", pod))
+		pod.Remove()
+		n.NoError(os.Symlink(pod.Netns, pod.Netns))
+		n.Contains(n.OK(audit(n, "--fix")).Stdout, "Not checked: pods: container")
+		n.FileExists(leaseDir + "/10.88.0.2")
+	})
+}

@@ -283,3 +283,15 @@ func TestFailureSaysWhatWillFinishIt(t *testing.T) {
 		n.AwaitClean()
 	})
 }
+
+func TestDamagedEntryDoesNotCostAnotherNetworkItsLink(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pod, other := n.Pod("web"), entry(keys{"name": "other"}, bridge)
+		n.OK(n.Call("ADD", entry(nil, bridge), pod))
+		n.Write(cacheDir+"/other-web-eth0", "")
+		n.Fails(n.Call("ADD", other, pod), "already exists")
+		n.Write(cacheDir+"/other-web-eth0", "{")
+		n.OK(n.Call("DEL", other, pod))
+		n.Alive(pod)
+	})
+}

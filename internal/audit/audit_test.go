@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,17 +63,25 @@ func TestBothReadingsMustAgree(t *testing.T) {
 		meanwhile func(*rig)
 		want      []string
 	}{
-		"nothing happens":            {func(*rig) {}, []string{"first"}},
-		"it is written anew":         {func(r *rig) { r.items[0].Version = "2" }, nil},
-		"its container gets another": {func(r *rig) { r.add("second", "gone") }, nil},
-		"another container gets one": {func(r *rig) { r.add("second", "new") }, []string{"first"}},
+		"nothing happens":              {func(*rig) {}, []string{"first"}},
+		"it is written anew":           {func(r *rig) { r.items[0].Version = "2" }, nil},
+		"its container gets another":   {func(r *rig) { r.add("second", "gone") }, nil},
+		"the first reading had failed": {func(r *rig) { r.add("second", "gone") }, []string{"first"}},
+		"another container gets one":   {func(r *rig) { r.add("second", "new") }, []string{"first"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.add("first", "gone")
-			r.OnSearch = func() { c.meanwhile(r) }
+			if strings.Contains(name, "failed") {
+				r.failures = []string{"things: try again"}
+			}
+			gaps := len(r.failures)
+			r.OnSearch = func() {
+				r.failures = nil
+				c.meanwhile(r)
+			}
 			report, err := r.Run()
-			if err != nil || !slices.Equal(ids(report.Leaks), c.want) {
+			if err != nil || len(report.Unchecked) != gaps || !slices.Equal(ids(report.Leaks), c.want) {
 				t.Errorf("got %+v, %v", report, err)
 			}
 		})

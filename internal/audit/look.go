@@ -35,8 +35,10 @@ func (a *Auditor) observer(store state.Store) liveness.Observer {
 // address is on a link, and its entry comes last.
 func (a *Auditor) look() (*look, error) {
 	var files []string
-	before := map[[2]string]bool{}
-	for _, listing := range a.read().listings {
+	before, failed, first := map[[2]string]bool{}, map[*residue.Source]bool{}, a.read()
+	gaps := first.gaps
+	for source, listing := range first.listings {
+		failed[source] = len(listing.Failures) > 0
 		files = append(files, listing.Files...)
 		for _, item := range listing.Items {
 			before[[2]string{item.ID, item.Version}] = true
@@ -49,11 +51,13 @@ func (a *Auditor) look() (*look, error) {
 	}
 
 	l := a.read()
+	l.gaps = append(l.gaps, gaps...)
 	for source, listing := range l.listings {
 		var unchanged []residue.Item
 		for _, item := range listing.Items {
 			if !before[[2]string{item.ID, item.Version}] {
-				busy[item.ContainerID] = true // A plugin has been at work for it meanwhile.
+				// A plugin has been at work for it meanwhile, unless the first reading has missed it.
+				busy[item.ContainerID] = busy[item.ContainerID] || !failed[source] || item.Allocates
 				continue
 			}
 			unchanged = append(unchanged, item)
@@ -114,6 +118,10 @@ func (l *look) readCache(o liveness.Observer) {
 			continue
 		}
 		inode, err := o.NamespaceOf(e)
+		if err != nil {
+			text := fmt.Sprintf("%s: container %s: %v", e.Network, e.ContainerID, err)
+			l.gaps = append(l.gaps, residue.Gap{Network: e.Network, Text: text})
+		}
 		l.snapshot.Entries = append(l.snapshot.Entries, liveness.Cached{Entry: e, Inode: inode, Err: err})
 		l.scope.Entries = append(l.scope.Entries, e)
 		l.addChain(e.Network, e.Config().Chain)

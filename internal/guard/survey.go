@@ -82,15 +82,23 @@ func (s *surveyor) askLinks(n node.Namespace) {
 
 func (s *surveyor) askCache() {
 	var rivals []*node.Entry
+	var unread []error
+	strangers := map[string]bool{}
 	for e, err := range s.Node.Cache() {
+		if e != nil && e.Pod != s.claims.Pod {
+			strangers[e.ContainerID] = true
+		}
 		switch {
 		case e == nil:
-			s.takeUnread(err)
+			unread = append(unread, err)
 		case e.Key == s.rec.Key:
 			s.askOwnEntry(e)
 		case s.claims.Shares(e.Set):
 			rivals = append(rivals, e)
 		}
+	}
+	for _, err := range unread {
+		s.takeUnread(err, strangers)
 	}
 	for _, e := range rivals {
 		id, err := s.LiveIn(e)
@@ -102,7 +110,8 @@ func (s *surveyor) askCache() {
 }
 
 // takeUnread keeps one damaged file from holding back every DEL on the node: its name says whose it can be.
-func (s *surveyor) takeUnread(err error) {
+// strangers are the containers that are known to have another pod's name.
+func (s *surveyor) takeUnread(err error, strangers map[string]bool) {
 	file, isFile := errors.AsType[*node.FileError](err)
 	if !s.MayHidePod(err) {
 		return
@@ -111,8 +120,14 @@ func (s *surveyor) takeUnread(err error) {
 		s.doubt(err)
 		return
 	}
-	name := filepath.Base(file.Path)
-	if s.claims.Pod != "" && strings.HasPrefix(name, s.rec.Network+"-") && strings.HasSuffix(name, "-"+s.rec.IfName) {
+	id, sameNetwork := strings.CutPrefix(filepath.Base(file.Path), s.rec.Network+"-")
+	id, sameIfName := strings.CutSuffix(id, "-"+s.rec.IfName)
+	if s.claims.Pod == "" || !sameNetwork || !sameIfName || strangers[id] {
+		return
+	}
+	// One that has a record is judged by that.
+	key := state.Key{Network: s.rec.Network, ContainerID: id, IfName: s.rec.IfName}
+	if rec, _ := s.Store.Read(key.Name()); rec == nil {
 		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("the %v may be that of a live pod with its name", err))
 	}
 }
@@ -134,14 +149,20 @@ func (s *surveyor) askLedger() {
 	rivals, err := claims.Index{Store: s.Store}.Rivals(s.claims, claims.InAllocation)
 	s.doubt(err)
 	for _, other := range rivals {
-		// Two teardowns must not wait for each other, even if neither can see the other's namespace.
-		tearingDown := other.State == state.Removing || other.State == state.Stuck
-		if tearingDown || !s.PodMayLive(other) || s.IsOwn(s.rec, other.Netns.ID) && nested(s.rec, other) {
+		if !mayLive(s.Observer, other) || s.IsOwn(s.rec, other.Netns.ID) && nested(s.rec, other) {
 			continue
 		}
 		s.Allocating = s.Allocating || other.Network == s.rec.Network && claims.Allocating(other)
 		s.takeLive(claims.Of(other), other.Netns.ID)
 	}
+}
+
+// mayLive keeps two teardowns from waiting for each other, even if neither can see the other's namespace.
+func mayLive(o liveness.Observer, rec *state.Record) bool {
+	if rec.State == state.Adding {
+		return o.Store.Busy(rec.Name())
+	}
+	return rec.State == state.Attached && o.Judge(rec).MayLive()
 }
 
 // takeLive takes in the claims of a live pod.

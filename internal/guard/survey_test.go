@@ -32,10 +32,14 @@ func TestLateDelOnANode(t *testing.T) {
 			n.Start("old", "web-0", "10.0.0.3")
 			n.All[0].ID.Cookie++
 		}, "drop", "drop"},
-		"no namespace can be read":     {func(n *nodetest.Node) { n.Err = unread }, "wait", "wait"},
-		"a cache cannot be listed":     {func(n *nodetest.Node) { n.Unread = []error{unread} }, "wait", "wait"},
-		"its own entry is damaged":     {damaged("pods-old-eth0"), "wait", "wait"},
-		"a neighbour's is damaged":     {damaged("pods-new-eth0"), "wait", "send"},
+		"no namespace can be read": {func(n *nodetest.Node) { n.Err = unread }, "wait", "wait"},
+		"a cache cannot be listed": {func(n *nodetest.Node) { n.Unread = []error{unread} }, "wait", "wait"},
+		"its own entry is damaged": {damaged("pods-old-eth0"), "wait", "wait"},
+		"a neighbour's is damaged": {damaged("pods-new-eth0"), "wait", "send"},
+		"so is a stranger's, who has two": {func(n *nodetest.Node) {
+			n.Start("new", "db", "10.0.0.3").IfName = "lo"
+			damaged("pods-new-eth0")(n)
+		}, "send", "send"},
 		"another network's is damaged": {damaged("fast-new-net1"), "send", "send"},
 	} {
 		n := &nodetest.Node{Booted: time.Now().Add(-24 * time.Hour)}

@@ -94,11 +94,14 @@ func (un *uninstaller) endShims() error {
 
 func (un *uninstaller) purge() error {
 	for _, store := range un.stores {
-		records, err := console.Records(store, un.Stderr)
+		records, unreadable, err := store.ReadAll()
 		observer := un.ledger(store).Observer()
 		switch {
 		case err != nil:
 			return err
+		case len(unreadable) > 0:
+			return fmt.Errorf("the binary stays, since a pod may need it for its DEL: %w; see %s",
+				unreadable[0], un.command("doctor"))
 		case len(records) == 0:
 		case records[0].State == state.Attached && observer.Judge(records[0]).MayLive():
 			return fmt.Errorf("the binary stays: %s needs it for its DEL; "+

@@ -103,7 +103,8 @@ func (r *Request) checkConfig() error {
 	return err
 }
 
-// refuse leaves a tombstone for the DEL that follows a refused ADD.
+// refuse leaves a tombstone for the DEL that follows a refused ADD. In doubt it does so
+// too: a tombstone can cost a leak, and a DEL without one another network's link.
 func (r *Request) refuse(a *attachment.Attachment, reason error) error {
 	if a.Found.HasRecord() {
 		r.ensureReaper(a.Rec)
@@ -112,7 +113,7 @@ func (r *Request) refuse(a *attachment.Attachment, reason error) error {
 	r.ensureReaper(nil)
 	switch {
 	case a.RunDirErr != nil || !a.Found.IsFree():
-	case a.Observer().LiveWithoutUs(r.Key) != kernel.No:
+	case a.Observer().LiveWithoutUs(r.Key) == kernel.Yes:
 		r.removeTombstones() // That pod's DEL has work to do.
 	case errors.Is(reason, errOccupied):
 		r.Config.Store.RemoveTombstone(a.Name, state.Finished)

@@ -8,14 +8,14 @@ import (
 )
 
 // checkTombstone takes the tombstone out of a finding if the key has since been
-// added without us, so that it does not swallow that pod's DEL.
+// added without us, so that it does not swallow that pod's DEL. In doubt the link decides.
 func (r *Request) checkTombstone(f attachment.Finding) attachment.Finding {
 	if f.Tombstone == state.NoTombstone {
 		return f
 	}
 	store, name := r.Config.Store, r.Key.Name()
 	observer := r.ledger().Observer()
-	stale := observer.AddedWithoutUs(r.Key, store.TombstoneTime(name, f.Tombstone)) != kernel.No
+	stale := observer.AddedWithoutUs(r.Key, store.TombstoneTime(name, f.Tombstone)) == kernel.Yes
 	if f.Tombstone == state.Occupied {
 		f.Answered = !store.TombstoneTime(name, state.Finished).IsZero()
 	} else if id, link := r.linkInNetns(); link != 0 && !stale {

@@ -21,8 +21,8 @@ func earlierBoot(written, booted time.Time) bool { return !written.IsZero() && w
 // does not sync, so a power cut leaves damaged entries, but their pods went with it.
 func (o Observer) MayHidePod(err error) bool {
 	file, isFile := errors.AsType[*node.FileError](err)
-	if !isFile {
-		return err != nil
+	if !isFile || kernel.Absent(err) {
+		return err != nil && !kernel.Absent(err)
 	}
 	return !errors.Is(file.Err, node.ErrNotAFile) && !earlierBoot(file.Written, o.Node.BootTime())
 }

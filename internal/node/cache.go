@@ -60,6 +60,8 @@ func (e *FileError) Error() string {
 	return fmt.Sprintf("cache entry %s: %v", e.Path, e.Err)
 }
 
+func (e *FileError) Unwrap() error { return e.Err }
+
 // ErrNotAFile is the Err of something that no runtime has written.
 var ErrNotAFile = errors.New("it is not a regular file")
 
@@ -82,7 +84,7 @@ func (l Local) Cache() iter.Seq2[*Entry, error] {
 		// The list grows, as the runtime's entries for Multus say where that keeps its own.
 		for dirs, i := []string{runtimeCache}, 0; i < len(dirs); i++ {
 			files, err := os.ReadDir(dirs[i])
-			if err != nil && !kernel.Absent(err) && !yield(nil, err) {
+			if err != nil && !kernel.Missing(err) && !yield(nil, err) {
 				return
 			}
 			pluginDirs := multus.BinDirs(known, dirs[i])
@@ -107,7 +109,7 @@ func (l Local) Cache() iter.Seq2[*Entry, error] {
 func readEntry(path string) (*Entry, error) {
 	info, err := os.Stat(path)
 	switch {
-	case kernel.Absent(err):
+	case kernel.Missing(err):
 		return nil, nil
 	case err != nil:
 		return nil, &FileError{Path: path, Err: err}
@@ -117,7 +119,7 @@ func readEntry(path string) (*Entry, error) {
 		return nil, &FileError{path, info.ModTime(), nil}
 	}
 	data, err := os.ReadFile(path)
-	if kernel.Absent(err) {
+	if kernel.Missing(err) {
 		return nil, nil
 	}
 	e := ParseEntry(data)

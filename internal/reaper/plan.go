@@ -89,7 +89,8 @@ func (o Outcome) isOverdue(now time.Time) bool { return o.Abandoned && !now.Befo
 func (s sweeper) plan(name state.Name, rec *state.Record, readErr error, o liveness.Observer) Outcome {
 	outcome := s.planLocked(name, rec, readErr, o)
 	// Asked last, as it costs more than finding that an attachment is alive.
-	if outcome.Action != Keep && (s.Store.Busy(name) || !lock.Free(s.Store.LockPath(string(name)))) {
+	// A lock that cannot be examined is left to Reap, which takes it or does nothing.
+	if outcome.Action != Keep && (s.Store.Busy(name) || lock.Held(s.Store.LockPath(string(name)))) {
 		outcome.Verdict, outcome.Action = liveness.Busy(), Keep
 	}
 	return outcome

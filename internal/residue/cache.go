@@ -11,8 +11,9 @@ import (
 	"cni-ledger/state"
 )
 
+// Its files go first, while a lease can still say whose a damaged one is.
 var _ = register(Source{
-	Kind: "attachment", One: "cached attachment", Many: "cached attachments", Stage: 2, List: listCache,
+	Kind: "attachment", One: "cached attachment", Many: "cached attachments", Stage: 0, List: listCache,
 })
 
 // listCache lists the files in the runtimes' caches. It removes only the damaged ones, which no DEL can.

@@ -102,7 +102,7 @@ type Listing struct {
 }
 
 func (l *Listing) fail(what string, err error) {
-	if err != nil && !kernel.Absent(err) {
+	if err != nil && !kernel.Missing(err) {
 		l.Failures = append(l.Failures, fmt.Sprintf("%s: %v", what, err))
 	}
 }

@@ -63,20 +63,16 @@ func MountedElsewhere(id ID, pinPath string) Answer {
 	return AnswerOf(len(named[id.Inode]) > 0, err)
 }
 
-// MountsIn returns the table of another mount namespace, which is empty if no process is in that.
-func MountsIn(mountNamespace uint64) ([]Mount, error) {
+// MountsIn returns what the processes of another mount namespace have mounted. One that is chrooted shows only a part.
+func MountsIn(mountNamespace uint64) (all []Mount, failures error) {
 	processes, failures := Processes("")
 	for _, p := range processes {
-		if p.namespace("mnt") != mountNamespace {
-			continue
+		if p.namespace("mnt") == mountNamespace {
+			mounts, err := p.Mounts()
+			all, failures = append(all, mounts...), errors.Join(failures, p.unlessExited(err))
 		}
-		mounts, err := p.Mounts()
-		if err == nil {
-			return mounts, nil
-		}
-		failures = errors.Join(failures, p.unlessExited(err))
 	}
-	return nil, failures
+	return all, failures
 }
 
 // HeldElsewhere returns, by inode, a path to each network namespace that

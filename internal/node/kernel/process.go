@@ -43,11 +43,15 @@ func Processes(root string) (all []Process, err error) {
 	return all, err
 }
 
-// Absent reports whether a failure to read shows that there is nothing for us to see.
+// Missing reports whether a failure to read shows that there is no such file.
+func Missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENAMETOOLONG)
+}
+
+// Absent reports whether it shows that there is nothing of a pod for us to see.
 // What a rootless runtime may not inspect cannot be in its namespaces.
 func Absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENAMETOOLONG) ||
-		errors.Is(err, unix.ESRCH) || errors.Is(err, fs.ErrPermission) && InUserNamespace()
+	return Missing(err) || errors.Is(err, unix.ESRCH) || errors.Is(err, fs.ErrPermission) && InUserNamespace()
 }
 
 // unlessExited drops the error of a process that has just exited, which can also show as EACCES or EINVAL.
