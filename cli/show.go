@@ -114,7 +114,7 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 		facts.row("Teardown:", fmt.Sprintf("began %s ago: %s", roughly(time.Since(rec.RemovingSince)), rec.Cause))
 		facts.row("Attempts:", rec.Attempts)
 		facts.row("Next retry:", s.nextRetry(rec, d.Verdict))
-		if rec.State == state.Removing {
+		if !rec.HoldHasEnded() {
 			facts.row("Hold ends:", "in "+roughly(time.Until(rec.HoldEnds())))
 		}
 		facts.row("Last error:", rec.LastError)

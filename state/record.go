@@ -136,6 +136,12 @@ type Progress struct {
 	Attempts       int       `json:"attempts,omitempty"`
 	NextRetry      time.Time `json:"nextRetry,omitzero"`
 	LastError      string    `json:"lastError,omitempty"`
+	// Unpinned is set once maxHold has ended the hold. Unless the teardown waits for a live pod, it is Stuck too.
+	Unpinned bool `json:"unpinned,omitempty"`
+	// DelFailed is set once a DEL has failed or was killed. Some plugins then forget what they had to undo.
+	DelFailed bool `json:"delFailed,omitempty"`
+	// ResidueWaits says why what the DELs have left cannot be removed yet.
+	ResidueWaits string `json:"residueWaits,omitempty"`
 	// Repeated is set once a second pass of ADDs has begun through the shims.
 	Repeated bool `json:"repeated,omitempty"`
 	// Delayed is the time that predecessors have cost the shims' ADDs so far.
@@ -160,6 +166,8 @@ type Step struct {
 	GotAddress bool `json:"gotAddress,omitempty"`
 	// Waiting says why its late DEL is held back.
 	Waiting string `json:"waiting,omitempty"`
+	// InDoubt is set if that is for lack of evidence, and not for a live pod.
+	InDoubt bool `json:"inDoubt,omitempty"`
 	// Removed is set if the runtime's config no longer has the delegate.
 	Removed bool `json:"removed,omitempty"`
 	// IPAMTried is set once its IPAM has had the one direct DEL for an unfinished ADD.

@@ -183,3 +183,24 @@ func TestLogIsBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAWaitForAPodIsNeverStuck(t *testing.T) {
+	for name, c := range map[string]struct {
+		Step
+		from, want State
+	}{
+		"it fails":                    {Step{Stage: Added, DelFailures: 1}, Attached, Stuck},
+		"it waits for a pod":          {Step{Stage: Added, Waiting: "a pod"}, Attached, Removing},
+		"it waits in doubt":           {Step{Stage: Added, Waiting: "unreadable", InDoubt: true}, Attached, Stuck},
+		"an earlier release's record": {Step{Stage: Added, Waiting: "a pod"}, Stuck, Removing},
+	} {
+		now := time.Now()
+		rec := &Record{Progress: Progress{State: c.from, Steps: []Step{c.Step}}}
+		rec.Options.MaxHold = time.Minute
+		rec.BeginRemoval("test", now, false)
+		rec.Postpone(errors.New("unfinished"), now.Add(time.Minute))
+		if rec.State != c.want || !rec.HoldHasEnded() {
+			t.Errorf("%s: it is %s, and its hold has ended: %v", name, rec.State, rec.HoldHasEnded())
+		}
+	}
+}

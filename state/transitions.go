@@ -13,7 +13,7 @@ import (
 //	   └──BeginRemoval──┴──▶ removing ──Postpone, after maxHold──▶ stuck
 //
 // Through shims, a record is attached between two calls: Extend leads back to
-// adding, and Pause back from removing.
+// adding, and Pause back from removing. A teardown that waits for a live pod is never stuck.
 
 const (
 	firstRetry   = 2 * time.Second
@@ -101,13 +101,15 @@ func (r *Record) BeginRemoval(cause string, now time.Time, rebooted bool) {
 	}
 	r.Cause = cmp.Or(r.Cause, clip(cause))
 	r.Attempts++
+	r.ResidueWaits = ""
 	r.NextRetry = time.Time{} // If this attempt is killed, the next is due at once.
 }
 
 // EndDel notes how a delegate's DEL went.
 func (r *Record) EndDel(position int, took time.Duration, failure error) {
 	step := &r.Steps[position]
-	if step.DelTook, step.Waiting = took, ""; failure == nil {
+	step.DelTook, step.Waiting, step.InDoubt = took, "", false
+	if failure == nil {
 		step.Stage = Deleted
 		return
 	}
@@ -121,10 +123,17 @@ func (r *Record) HoldBack(position int, reason error) { r.Steps[position].Waitin
 // WriteOff ends a delegate's claim to a DEL that it never got through.
 func (r *Record) WriteOff(position int) { r.Steps[position].Stage = Deleted }
 
-// OnlyWaits reports whether every DEL that is owed is being held back.
+// OnlyWaits reports whether all that is left to do is being held back.
 func (r *Record) OnlyWaits() bool {
-	owed := r.Owed()
-	return len(owed) > 0 && !slices.ContainsFunc(owed, func(position int) bool { return r.Steps[position].Waiting == "" })
+	if len(r.Owed()) == 0 {
+		return r.ResidueWaits != ""
+	}
+	return !slices.ContainsFunc(r.Steps, func(step Step) bool { return step.Owed() && step.Waiting == "" })
+}
+
+// WaitsForPod reports whether that is for a live pod, which is no failure.
+func (r *Record) WaitsForPod() bool {
+	return r.OnlyWaits() && !slices.ContainsFunc(r.Steps, func(step Step) bool { return step.Owed() && step.InDoubt })
 }
 
 // CameUp reports whether the attachment may ever have served a pod.
@@ -133,16 +142,19 @@ func (r *Record) CameUp() bool {
 }
 
 // Postpone schedules the next attempt after an unfinished one. Once maxHold is
-// over the record becomes Stuck.
+// over the hold ends, and the record becomes Stuck unless it waits for a live pod.
 func (r *Record) Postpone(failure error, now time.Time) {
 	r.LastError = ErrorText(failure)
 	delay := min(firstRetry<<min(r.Attempts-1, 10), slowestOfStuck)
-	if r.HoldIsOver(now) {
-		r.State = Stuck
-	} else {
+	switch {
+	case !r.HoldIsOver(now):
 		delay = min(delay, slowestRetry, r.HoldEnds().Sub(now))
+	case r.WaitsForPod():
+		r.State, r.Unpinned = Removing, true
+	default:
+		r.State, r.Unpinned = Stuck, true
 	}
-	if r.OnlyWaits() && r.State == Stuck {
+	if r.OnlyWaits() && r.Unpinned {
 		delay = min(delay, slowestRetry)
 	} else if r.OnlyWaits() {
 		delay = min(delay, slowestRecheck)
@@ -161,13 +173,16 @@ func (r *Record) RetryDue(now time.Time) time.Time {
 // HoldEnds returns when a failing teardown gives up its pin.
 func (r *Record) HoldEnds() time.Time { return r.RemovingSince.Add(r.Options.MaxHold) }
 
+// HoldHasEnded reports whether the teardown has given up its pin.
+func (r *Record) HoldHasEnded() bool { return r.State == Stuck || r.Unpinned }
+
 // HoldIsOver reports whether a teardown has been unfinished for maxHold.
 func (r *Record) HoldIsOver(now time.Time) bool {
-	return r.State == Stuck || !r.RemovingSince.IsZero() && !now.Before(r.HoldEnds())
+	return r.HoldHasEnded() || !r.RemovingSince.IsZero() && !now.Before(r.HoldEnds())
 }
 
 // KeepsAddress reports whether a delegate's GC must not free the attachment's address.
 func (r *Record) KeepsAddress() bool {
 	stopped := r.Options.StopOnDelError || r.Options.AutoOnDelError && slices.Contains(r.Owed(), r.Owner)
-	return r.State == Adding || r.State == Attached || r.State == Removing && stopped
+	return r.State == Adding || r.State == Attached || r.State == Removing && stopped && !r.Unpinned
 }

@@ -31,7 +31,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) list(residue.Scope) residue.Listing {
+func (r *rig) list(context.Context, residue.Scope) residue.Listing {
 	remove := func(_ context.Context, wanted func(residue.Item) bool) map[string]error {
 		outcomes := map[string]error{}
 		r.items = slices.DeleteFunc(r.items, func(item residue.Item) bool {

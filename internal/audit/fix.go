@@ -37,8 +37,7 @@ func (a *Auditor) Fix(ctx context.Context) (fixed []Leak, left *Report, err erro
 
 	// Each removal is followed by a new look, so that no verdict is old.
 	l, err = a.look()
-	byStage := func(a, b *residue.Source) int { return a.Stage - b.Stage }
-	for _, source := range slices.SortedStableFunc(slices.Values(residue.Sources), byStage) {
+	for _, source := range residue.ByStage() {
 		if err != nil {
 			break
 		}

@@ -3,8 +3,10 @@ package audit
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -74,23 +76,27 @@ func (a *Auditor) look() (*look, error) {
 	return l, nil
 }
 
-func (a *Auditor) findPods(files []string) (inCalls map[string]bool, namespaces []node.Namespace, err error) {
+func (a *Auditor) findPods(files []string) (busy map[string]bool, namespaces []node.Namespace, err error) {
 	n := a.observer(a.Stores[0]).Node
 	if err := n.Blind(files); err != nil {
 		return nil, nil, err
 	}
-	inCalls, err = n.ContainersInCalls()
+	inCalls, err := n.ContainersInCalls()
 	if err != nil {
 		return nil, nil, err
 	}
+	busy = map[string]bool{}
+	for id := range inCalls {
+		busy[id] = true
+	}
 	namespaces, err = n.Namespaces(a.Stores[0].PinPath("any"), node.Everywhere)
-	return inCalls, namespaces, err
+	return busy, namespaces, err
 }
 
 // read reads the caches and the ledgers, and then each source in the directories that those name.
 func (a *Auditor) read() *look {
 	l := &look{listings: map[*residue.Source]residue.Listing{}}
-	l.scope = residue.Scope{Chains: map[string][]state.Chain{}, WholeNode: true}
+	l.scope = residue.Scope{Chains: map[string][]state.Chain{}, WholeNode: true, Path: os.Getenv("PATH")}
 	for name, chain := range a.Networks {
 		l.addChain(name, chain)
 	}
@@ -102,7 +108,7 @@ func (a *Auditor) read() *look {
 		l.readRecords(a.observer(store))
 	}
 	for _, source := range residue.Sources {
-		l.listings[source] = source.List(l.scope)
+		l.listings[source] = source.List(context.Background(), l.scope)
 		for _, failure := range l.listings[source].Failures {
 			l.gaps = append(l.gaps, residue.Gap{Kind: source.Kind, Text: failure})
 		}

@@ -13,7 +13,17 @@ import (
 )
 
 // A HeldBackError is the answer that a DEL must wait.
-type HeldBackError struct{ error }
+type HeldBackError struct {
+	error
+	// InDoubt is set if that is for lack of evidence, and not for a live pod.
+	InDoubt bool
+}
+
+// Wait returns the answer that a live pod is in the way.
+func Wait(reason string) HeldBackError { return HeldBackError{error: errors.New(reason)} }
+
+// Doubt returns the answer that one may be.
+func Doubt(err error) HeldBackError { return HeldBackError{error: err, InDoubt: true} }
 
 // A NotOursError is the answer that no DEL may ever be sent.
 type NotOursError struct{ error }
@@ -40,6 +50,13 @@ type Question struct {
 	// DeviceLeft: this is the owner, and its device is not in the pin.
 	// DeviceGone: nor may it be touched, as it is in another namespace or we have handed it back.
 	DeviceLeft, DeviceGone bool
+	// ByName: the delegate finds its pod by name, and only then compares the container ID.
+	ByName bool
+	// StalePath: the delegate cleans up by the ADD's path, and gets that though link or namespace has gone.
+	StalePath bool
+	// NeedsPath: an empty CNI_NETNS would make the delegate cut off its device, whoever has that.
+	// NoPath: the DEL has such a one. DeviceOnHost: the device is in no pod.
+	NeedsPath, NoPath, DeviceOnHost bool
 }
 
 // A Ruling is what the guard allows.
@@ -52,30 +69,40 @@ type Ruling struct {
 
 // Ask gives the ruling on a DEL of the record. An ordinary one is spared the look at the node.
 func (q Question) Ask(o liveness.Observer, rec *state.Record) Ruling {
-	extra := q.DeviceLeft || q.ExtraAddresses || q.ExtraNetns && !q.Safe
+	extra := q.DeviceLeft || q.NeedsPath && q.NoPath || q.ExtraAddresses || q.ExtraNetns && !q.Safe
 	if !q.Late && (!extra || claims.Of(rec).IsEmpty()) {
 		return q.rule(Survey{})
 	}
 	return q.rule(Take(o, rec, claims.Of(rec)))
 }
 
-// rule never holds back a DEL that the plain chain would send too. But even that
-// is not given what has passed to a live pod.
+// rule holds back a DEL that the plain chain would send too only if that is certain to
+// harm. But even such a DEL is not given what has passed to a live pod.
 func (q Question) rule(s Survey) Ruling {
 	r := Ruling{Omit: s.Addresses, WithholdNetns: q.DeviceGone || q.DeviceLeft && s.DeviceTaken}
-	r.WithholdNetns = r.WithholdNetns || q.ExtraNetns && !q.Safe && s.Successor != ""
+	r.WithholdNetns = r.WithholdNetns || q.ExtraNetns && !q.Safe && (s.Successor != "" || s.MaybeNamesake != nil)
+	r.WithholdNetns = r.WithholdNetns && !q.NeedsPath
+	hitsDevice := q.NeedsPath && q.NoPath
 	switch {
-	case !q.Late:
-	case s.KeyTaken:
+	case q.Late && s.KeyTaken:
 		r.Refusal = NotOursError{errors.New("a live pod has its key")}
+	case s.DeviceTaken && (hitsDevice || q.Late && q.StalePath):
+		r.Refusal = Wait("a live pod has its device")
+	case hitsDevice && !q.DeviceOnHost:
+		r.Refusal = Doubt(errors.New("its device is not on the host, so a live pod may have it"))
+	case !q.Late:
 	case s.Doubt != nil:
-		r.Refusal = HeldBackError{fmt.Errorf("cannot tell whether a live pod has its claims: %w", s.Doubt)}
+		r.Refusal = Doubt(fmt.Errorf("cannot tell whether a live pod has its claims: %w", s.Doubt))
 	case q.Bypassed && !s.Cached:
 		r.Refusal = NotOursError{errors.New("its DEL was run without the ledger")}
 	case !q.Safe && s.Successor != "":
-		r.Refusal = HeldBackError{errors.New(s.Successor)}
+		r.Refusal = Wait(s.Successor)
+	case !q.Safe && s.MaybeNamesake != nil:
+		r.Refusal = Doubt(fmt.Errorf("the %w may be that of a live pod with its name", s.MaybeNamesake))
+	case q.ByName && s.NamesakeAllocating:
+		r.Refusal = Wait("the ADD of a pod with its name is in progress")
 	case q.Exclusive && s.Allocating:
-		r.Refusal = HeldBackError{errors.New("an ADD in progress may get its address")}
+		r.Refusal = Wait("an ADD in progress may get its address")
 	}
 	return r
 }

@@ -29,8 +29,10 @@ type Survey struct {
 	// Successor names a live pod that has its name, or an address and is not
 	// known to be on another network.
 	Successor string
-	// Allocating: an ADD on its network has yet to learn its address.
-	Allocating bool
+	// MaybeNamesake is a damaged cache entry that could be that of such a pod.
+	MaybeNamesake error
+	// Allocating: an ADD on its network has yet to learn its address. NamesakeAllocating: it has its name too.
+	Allocating, NamesakeAllocating bool
 	// Doubt is the evidence that could not be read.
 	Doubt error
 }
@@ -128,7 +130,7 @@ func (s *surveyor) takeUnread(err error, strangers map[string]bool) {
 	// One that has a record is judged by that.
 	key := state.Key{Network: s.rec.Network, ContainerID: id, IfName: s.rec.IfName}
 	if rec, _ := s.Store.Read(key.Name()); rec == nil {
-		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("the %v may be that of a live pod with its name", err))
+		s.MaybeNamesake = err
 	}
 }
 
@@ -153,6 +155,7 @@ func (s *surveyor) askLedger() {
 			continue
 		}
 		s.Allocating = s.Allocating || other.Network == s.rec.Network && claims.Allocating(other)
+		s.NamesakeAllocating = s.NamesakeAllocating || claims.Allocating(other) && s.claims.SharesName(claims.Of(other))
 		s.takeLive(claims.Of(other), other.Netns.ID)
 	}
 }

@@ -32,10 +32,10 @@ func TestLateDelOnANode(t *testing.T) {
 			n.Start("old", "web-0", "10.0.0.3")
 			n.All[0].ID.Cookie++
 		}, "drop", "drop"},
-		"no namespace can be read": {func(n *nodetest.Node) { n.Err = unread }, "wait", "wait"},
-		"a cache cannot be listed": {func(n *nodetest.Node) { n.Unread = []error{unread} }, "wait", "wait"},
-		"its own entry is damaged": {damaged("pods-old-eth0"), "wait", "wait"},
-		"a neighbour's is damaged": {damaged("pods-new-eth0"), "wait", "send"},
+		"no namespace can be read": {func(n *nodetest.Node) { n.Err = unread }, "wait in doubt", "wait in doubt"},
+		"a cache cannot be listed": {func(n *nodetest.Node) { n.Unread = []error{unread} }, "wait in doubt", "wait in doubt"},
+		"its own entry is damaged": {damaged("pods-old-eth0"), "wait in doubt", "wait in doubt"},
+		"a neighbour's is damaged": {damaged("pods-new-eth0"), "wait in doubt", "send"},
 		"so is a stranger's, who has two": {func(n *nodetest.Node) {
 			n.Start("new", "db", "10.0.0.3").IfName = "lo"
 			damaged("pods-new-eth0")(n)
@@ -61,5 +61,37 @@ func TestAnOrdinaryDelReadsNothing(t *testing.T) {
 	// Any reading of a nil node would panic.
 	if got := (Question{Safe: true}).Ask(liveness.Observer{}, rec).String(); got != "send" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestResidueOnANode(t *testing.T) {
+	sibling := func(ifname string) func(*nodetest.Node) {
+		return func(n *nodetest.Node) {
+			e := n.Start("other", "web-0", "10.0.0.3")
+			e.ContainerID, e.IfName = "old", ifname
+		}
+	}
+	for name, c := range map[string]struct {
+		change func(*nodetest.Node)
+		want   string
+	}{
+		"an empty node":         {func(*nodetest.Node) {}, "send"},
+		"a namesake":            {func(n *nodetest.Node) { n.Start("new", "web-0", "10.0.0.3") }, "send"},
+		"a pod has the address": {func(n *nodetest.Node) { n.Start("new", "db", "10.0.0.2") }, "send without [10.0.0.2]"},
+		"a pod has the ID":      {sibling("net1"), "wait"},
+		"only its loopback":     {sibling("lo"), "send"},
+		"an ADD has the ID":     {func(n *nodetest.Node) { n.InCalls = map[string]string{"old": "ADD"} }, "wait"},
+		"our caller's DEL":      {func(n *nodetest.Node) { n.InCalls = map[string]string{"old": "DEL"} }, "send"},
+		"nothing can be read":   {func(n *nodetest.Node) { n.Err = errors.New("input/output error") }, "wait in doubt"},
+	} {
+		n := new(nodetest.Node)
+		entry := n.Start("old", "web-0", "10.0.0.2")
+		rec := n.Record(entry)
+		n.Kill(entry)
+		c.change(n)
+		o := liveness.Observer{Store: state.Store{DataDir: t.TempDir(), RunDir: t.TempDir()}, Node: n}
+		if got := AskResidue(o, rec, entry.Addresses, false).String(); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
 	}
 }

@@ -104,7 +104,6 @@ func (r *Request) Reclaim(ctx context.Context, entry *node.Entry) (err error) {
 	event := state.Event{Time: time.Now(), Op: "reclaim", Key: r.Key}
 	defer func() { a.Store.Log(event.Finish(err)) }()
 	a.Rec = r.newRecord(kernel.ID{}, state.Removing, state.Added)
-	a.Rec.Netns.Path = ""
 	// Stored, so that an ADD through the ledger sees these late DELs.
 	a.TryCreate()
 	a.Publish()

@@ -91,7 +91,7 @@ func (r *Request) delFromRecord(ctx context.Context, a *attachment.Attachment, c
 
 	why := &teardown.Reason{
 		Trigger: teardown.RuntimeDel, Cause: "the runtime sent DEL",
-		CallerChain: caller, FirstStep: first, WithoutNetns: !kernel.Holds(path, rec.Netns.ID),
+		CallerChain: caller, FirstStep: first, Netns: r.Netns, WithoutNetns: !kernel.Holds(path, rec.Netns.ID),
 	}
 	if !ours {
 		why = &teardown.Reason{Trigger: teardown.Unasked, Cause: "the runtime sent DEL for another namespace"}

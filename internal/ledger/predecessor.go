@@ -25,6 +25,8 @@ type predecessors struct {
 	tried  map[state.Name]bool
 	// published is set once this call has published its claims.
 	published bool
+	// succeeded and stillFailing say how the teardowns of this call have gone.
+	succeeded, stillFailing bool
 	// outlasted are the records whose exclusive DEL was still running when our first delegate started.
 	outlasted []*state.Record
 }
@@ -206,9 +208,8 @@ func inLateCall(rec *state.Record) bool { return rec.Call != nil && rec.CallInfo
 // tearDown never fails the ADD. If the predecessor really is in its way, a delegate will say so.
 func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *state.Record) {
 	l, needsDevice := p.ledger, ours.SharesDevice(claims.Of(seen))
-	// A sandbox that keeps failing leaves many of these, and the reaper has their schedule.
-	backingOff := !seen.CameUp() && time.Now().Before(seen.RetryDue(time.Now()))
-	if backingOff && !needsDevice && (seen.Vacated || !seen.Pinned()) {
+	// An outage leaves many teardowns that have failed. While one still fails, the rest are left to the reaper.
+	if p.stillFailing && seen.Attempts > 0 && !needsDevice && !holdsHostResources(l, seen) {
 		return
 	}
 	a, err := l.Take(ctx, seen.Name(), teardown.DelayLimit)
@@ -232,6 +233,10 @@ func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *stat
 	if verdict.MayLive() {
 		return
 	}
+	if ctx.Err() != nil && a.Rec.Attempts > 0 && !needsDevice && !holdsHostResources(l, a.Rec) {
+		retrySoon(a)
+		return
+	}
 	why := &teardown.Reason{Trigger: teardown.Unasked, Cause: "a new pod takes its place, and " + verdict.Reason}
 	if err := teardown.Run(ctx, a, why); err != nil {
 		l.Warn(seen.Key, "%s shares a claim with a new pod and is not fully torn down: %v", seen.Key, err)
@@ -239,5 +244,22 @@ func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *stat
 			teardown.ReturnDevices(l, a.Rec)
 			a.TrySave()
 		}
+		if ctx.Err() != nil && p.succeeded {
+			retrySoon(a)
+		}
+		p.stillFailing = p.stillFailing || !a.Rec.OnlyWaits() && (ctx.Err() == nil || !p.succeeded)
+		return
 	}
+	p.succeeded = true
+}
+
+// retrySoon ends the back-off of a predecessor for which there was no time, as the outage seems to be over.
+func retrySoon(a *attachment.Attachment) {
+	a.Rec.NextRetry = time.Time{}
+	a.TrySave()
+}
+
+// holdsHostResources reports whether an abandoned namespace has yet to give up its links.
+func holdsHostResources(l *attachment.Ledger, rec *state.Record) bool {
+	return !rec.Vacated && l.Observer().Netns(rec) == liveness.OnlyPinned
 }

@@ -74,7 +74,8 @@ func (o Observer) SurelyLiveIn(e *node.Entry) (kernel.ID, error) {
 func (o Observer) StillDead(e *node.Entry) error {
 	inode, pathErr := o.NamespaceOf(e)
 	inCalls, callsErr := o.Node.ContainersInCalls()
-	if !o.Node.Unchanged(e) || inode != 0 || inCalls[e.ContainerID] {
+	_, inCall := inCalls[e.ContainerID]
+	if !o.Node.Unchanged(e) || inode != 0 || inCall {
 		return errors.New("its container is in use again")
 	}
 	if err := errors.Join(pathErr, callsErr); err != nil {

@@ -58,7 +58,7 @@ func TestStillDead(t *testing.T) {
 		"another pod has started":   {func(s scene) { s.Start("other", "other", "10.0.0.3") }, true},
 		"the entry is written anew": {func(s scene) { s.Entries = nil }, false},
 		"its path is back":          {func(s scene) { s.Start("web", "web-0", "10.0.0.3") }, false},
-		"a plugin runs for it":      {func(s scene) { s.InCalls = map[string]bool{"web": true} }, false},
+		"a plugin runs for it":      {func(s scene) { s.InCalls = map[string]string{"web": "DEL"} }, false},
 		"nothing can be read":       {func(s scene) { s.Err = errUnread }, false},
 	} {
 		s, o := newScene(t)

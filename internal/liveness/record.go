@@ -150,6 +150,6 @@ func (o Observer) pinMayBeHidden(rec *state.Record) bool {
 	if hidden := o.Node.PinHidden(rec.Pin); hidden != kernel.Unknown {
 		return hidden == kernel.Yes
 	}
-	needsPin := rec.Netns.ID != kernel.ID{} && rec.State != state.Stuck && len(rec.Owed()) > 0
+	needsPin := rec.Netns.ID != kernel.ID{} && !rec.HoldHasEnded() && len(rec.Owed()) > 0
 	return needsPin && o.Node.CurrentView().Mount != rec.Netns.View.Mount
 }

@@ -39,7 +39,7 @@ func Gather(store state.Store) ([]Family, error) {
 	var oldest time.Duration
 	var failing, waiting, reaper float64
 	for _, rec := range records {
-		if !rec.RemovingSince.IsZero() {
+		if !rec.RemovingSince.IsZero() && !rec.WaitsForPod() {
 			oldest = max(oldest, time.Since(rec.RemovingSince))
 		}
 		if rec.LastError != "" && !rec.OnlyWaits() {
@@ -57,7 +57,9 @@ func Gather(store state.Store) ([]Family, error) {
 	return []Family{
 		attachments(records),
 		gauge("pins", "Network namespaces that the ledger holds, counted once for each attachment.", float64(len(pins))),
-		gauge("oldest_teardown_age_seconds", "Age of the oldest unfinished teardown, or 0.", oldest.Round(time.Millisecond).Seconds()),
+		gauge("oldest_teardown_age_seconds",
+			"Age of the oldest unfinished teardown that does not wait for a live pod, or 0.",
+			oldest.Round(time.Millisecond).Seconds()),
 		gauge("failing_teardowns", "Unfinished teardowns whose last attempt failed.", failing),
 		gauge("waiting_dels", "Late DELs that are held back, since they might harm a live pod.", waiting),
 		gauge("unreadable_records", "Records that are damaged, set aside or of a newer format.", float64(len(unreadable)+len(setAside))),

@@ -213,7 +213,7 @@ func (c *Config) MissingDelegate(cniPath string) error {
 // is no reason to refuse an ADD, as some plugins have their IPAM built in.
 func (c *Config) MissingIPAM(cniPath string) error {
 	for i, d := range c.Chain.Delegates {
-		if _, err := delegate.Find(IPAMOf(d), cniPath); IPAMOf(d) != "" && err != nil {
+		if _, err := delegate.Find(IPAMBinary(d), cniPath); IPAMBinary(d) != "" && err != nil {
 			return Invalid(fmt.Sprintf("delegates[%d].ipam.type", i), err)
 		}
 	}

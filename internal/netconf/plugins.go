@@ -14,6 +14,21 @@ type Traits struct {
 	SafeLateDel bool
 	// WantsRuntimePath: DEL needs the ADD's CNI_NETNS string, not the pin.
 	WantsRuntimePath bool
+	// CleansByPath: with an empty CNI_NETNS, DEL succeeds and leaves what it would find by the ADD's path.
+	CleansByPath bool
+	// EmptyPathHitsDevice: with an empty CNI_NETNS, DEL cuts off its device, whoever has that now.
+	EmptyPathHitsDevice bool
+	// FindsPodByName: DEL spares a namesake, but only once that one's ADD has noted its container ID.
+	FindsPodByName bool
+	// LocksHost: each call holds one lock for the whole node while it waits for an API.
+	LocksHost bool
+	// BuiltIn: it is an IPAM type that is no binary.
+	BuiltIn bool
+	// MakesRules: it makes NAT or filter rules, if its input has the key RulesKey or that is empty.
+	MakesRules bool
+	RulesKey   string
+	// RulesByAddress: its rules name an address, and no container.
+	RulesByAddress bool
 	// NeedsNetns: DEL fails with an empty CNI_NETNS.
 	NeedsNetns bool
 	// SkipsIPAM: with an empty CNI_NETNS, DEL succeeds without calling its IPAM.
@@ -62,44 +77,70 @@ var (
 	kubeRouter = &Reader{Effect: "kube-router would crash at its next start", Fatal: true, Key: "bridge", Value: "kube-bridge"}
 )
 
-// plugins is the only place that knows a plugin by its name. Each row gives its source.
-//
-// Left out on purpose, as their DEL can go by pod name or stored address:
-// calico (CmdDelK8s), antrea (cniserver cmdDel) and spiderpool (ipam.Release).
-var plugins = map[string]Traits{
-	// containernetworking/plugins v1.10.0, each one's cmdDel. portmap also
-	// flushes the UDP conntrack entries of its host ports, which traffic renews.
-	"ptp": safe, "macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
-	"bridge":   {SafeLateDel: true, Reader: kubeRouter},
-	"loopback": {SafeLateDel: true, NoShim: true},
-	"portmap":  safe, "tuning": safe, "vrf": safe, "static": safeIPAM,
-	"bandwidth":   {SafeLateDel: true, Unaudited: "ifb links"},
-	"firewall":    {SafeLateDel: true, Unaudited: "filter rules"},
-	"host-local":  {SafeLateDel: true, NoShim: true, KeepsLeaseFiles: true},
-	"dhcp":        {SafeLateDel: true, NoShim: true, Unaudited: "addresses"},
-	"host-device": {SafeLateDel: true, SkipsIPAM: true, Unaudited: "devices", DeviceKeys: []string{"device", "hwaddr", "kernelpath"}},
-	"sbr":         {SafeLateDel: true, NeedsNetns: true},
+// ownState is what a plugin with a store of its own leaves unaudited.
+const ownState = "own state"
 
-	// flannel-io/cni-plugin, doCmdDel: replays what it saved under the container ID.
-	"flannel": {SafeLateDel: true, KeepsLeaseFiles: true},
-	// whereabouts, DeallocateIP: by container ID and ifname.
-	"whereabouts": {SafeLateDel: true, NoShim: true, Mirrored: true, Unaudited: "addresses"},
-	// Spiderpool's IPAM plugin.
-	"spiderpool": {NoShim: true, Unaudited: "addresses"},
-	// istio, CmdDelete, and linkerd2-proxy-init, cmdDel: they do nothing.
-	"istio-cni": {SafeLateDel: true, Appended: true}, "linkerd-cni": {SafeLateDel: true, Appended: true},
-	// bond-cni, cmdDel: acts only in CNI_NETNS.
-	"bond": safe,
-	// sriov-cni, CmdDel: by container ID. It resets the VF unless CNI_NETNS is
-	// empty, which the guard sees to once the device has left the pin.
+// plugins is the only place that knows a plugin by its name. Each row gives its
+// source, and says whether the plugin was run or only read.
+var plugins = map[string]Traits{
+	// Run, but for ipvlan, vlan, tap, dummy and vrf: containernetworking/plugins v1.10.0, each one's
+	// cmdDel. portmap also flushes the UDP conntrack entries of its host ports, which traffic renews.
+	"macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
+	"tuning": safe, "vrf": safe, "static": safeIPAM,
+	"ptp":        {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq"},
+	"bridge":     {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq", Reader: kubeRouter},
+	"portmap":    {SafeLateDel: true, MakesRules: true, RulesKey: "runtimeConfig"},
+	"firewall":   {SafeLateDel: true, MakesRules: true, RulesByAddress: true, Unaudited: "filter rules"},
+	"loopback":   {SafeLateDel: true, NoShim: true},
+	"bandwidth":  {SafeLateDel: true, Unaudited: "ifb links"},
+	"host-local": {SafeLateDel: true, NoShim: true, KeepsLeaseFiles: true},
+	"dhcp":       {SafeLateDel: true, NoShim: true, Unaudited: "addresses"},
+	"sbr":        {SafeLateDel: true, NeedsNetns: true},
+	"host-device": {
+		SafeLateDel: true, SkipsIPAM: true, Unaudited: "devices",
+		DeviceKeys: []string{"device", "hwaddr", "kernelpath"},
+	},
+
+	// Run: flannel-io/cni-plugin v1.9.1, doCmdDel. It replays what it saved under the container ID.
+	"flannel": {SafeLateDel: true, KeepsLeaseFiles: true, MakesRules: true},
+	// Run: Calico v3.31.7, CmdDelK8s. It leaves an endpoint that has another container ID.
+	"calico": {SafeLateDel: true, FindsPodByName: true, Unaudited: ownState},
+	// Run: the same, ipamplugin.cmdDel. It frees a handle that is made of the container ID.
+	"calico-ipam": {SafeLateDel: true, NoShim: true, LocksHost: true, Unaudited: "addresses"},
+	// Run: whereabouts, DeallocateIP. It goes by container ID and ifname.
+	"whereabouts": {SafeLateDel: true, NoShim: true, LocksHost: true, Mirrored: true, Unaudited: "addresses"},
+	// Run: sriov-cni, CmdDel. It goes by container ID, and resets the VF unless CNI_NETNS
+	// is empty, which the guard sees to once the device has left the pin.
 	"sriov": {SafeLateDel: true, Reader: policed.Reader, Unaudited: "devices"},
-	// ovs-cni, GetOvsPortForContIface: finds its port by the path string.
-	"ovs": {WantsRuntimePath: true},
-	// ovn-kubernetes, UnconfigureInterface: its daemon opens the path, and sees only the runtime's directory.
+	// Run: bond-cni, cmdDel. It acts only in CNI_NETNS.
+	"bond": safe,
+	// Run: ovs-cni v0.39.0, CmdDel. It finds its port by the path string, or with none by the VF.
+	"ovs": {WantsRuntimePath: true, CleansByPath: true, EmptyPathHitsDevice: true},
+	// Run: multus-cni, delegateAdd and delegateDel.
+	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true, Daemon: "multus-daemon"},
+
+	// Read: Cilium, plugins/cilium-cni, Del. Its agent goes by container ID.
+	"cilium-cni": {SafeLateDel: true, Unaudited: ownState},
+	// Read: Antrea, cniserver.cmdDel. It goes by container ID.
+	"antrea": {SafeLateDel: true, Unaudited: ownState},
+	// Read: ib-sriov-cni, cmdDel. It is like sriov, but returns before its IPAM if CNI_NETNS is empty.
+	"ib-sriov": {SafeLateDel: true, SkipsIPAM: true, Unaudited: "devices"},
+	// Read: rdma-cni, CmdDel, and kindnet, cmdDel. They go by container ID, and act only on a path that opens.
+	"rdma":        {SafeLateDel: true, CleansByPath: true, Unaudited: "devices"},
+	"cni-kindnet": {SafeLateDel: true, CleansByPath: true, Unaudited: ownState},
+	// Read: nvidia-k8s-ipam, Deallocate. It goes by container ID and ifname.
+	"nv-ipam": {SafeLateDel: true, NoShim: true, Unaudited: "addresses"},
+	// Read: azure-container-networking, NetPlugin.Delete. It frees by container ID, but removes
+	// a route by the address that it remembers, from a link that is named after the pod.
+	"azure-vnet": {LocksHost: true},
+	"azure-cns":  {SafeLateDel: true, NoShim: true, BuiltIn: true, Unaudited: "addresses"},
+	// Read: Spiderpool, ipam.Release. It can go by pod name.
+	"spiderpool": {NoShim: true, Unaudited: "addresses"},
+	// Read: istio, CmdDelete, and linkerd2-proxy-init, cmdDel. They do nothing.
+	"istio-cni": {SafeLateDel: true, Appended: true}, "linkerd-cni": {SafeLateDel: true, Appended: true},
+	// Read: ovn-kubernetes, UnconfigureInterface. Its daemon opens the path, and sees only the runtime's directory.
 	"ovn-k8s-cni-overlay": {WantsRuntimePath: true, Reader: ovn},
 	"kube-ovn":            {Reader: ovn},
-	// multus-cni, pkg/multus: delegateAdd and delegateDel.
-	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true, Daemon: "multus-daemon"},
 }
 
 // TraitsOf returns the traits of a plugin type.
@@ -110,7 +151,7 @@ func Unaudited(pluginType string) string {
 	if traits := TraitsOf(pluginType); traits.Unaudited != "" || traits.SafeLateDel || traits.RunsNetworks {
 		return traits.Unaudited
 	}
-	return "own state"
+	return ownState
 }
 
 // WantsShim reports whether a binary in the plugins' directory should get a shim.
@@ -137,4 +178,31 @@ func KnownSafe(d state.Delegate) bool {
 // RunsNetworks reports whether any delegate of the chain has that trait.
 func RunsNetworks(chain *state.Chain) bool {
 	return slices.ContainsFunc(chain.Delegates, func(d state.Delegate) bool { return TraitsOf(d.Type).RunsNetworks })
+}
+
+// IPAMBinary returns the delegate's IPAM type if that is a plugin of its own, or "".
+func IPAMBinary(d state.Delegate) string {
+	if TraitsOf(IPAMOf(d)).BuiltIn {
+		return ""
+	}
+	return IPAMOf(d)
+}
+
+// HostLock names the plugin whose lock for the whole node a DEL that the record owes would take, or is "".
+func HostLock(rec *state.Record) string {
+	for _, position := range rec.Owed() {
+		d := rec.Chain.Delegates[position]
+		for _, plugin := range []string{d.Type, IPAMOf(d)} {
+			if TraitsOf(plugin).LocksHost {
+				return plugin
+			}
+		}
+	}
+	return ""
+}
+
+// MakesRules reports whether a delegate of the chain is known to make NAT or filter rules.
+func MakesRules(chain *state.Chain, d state.Delegate) bool {
+	traits := TraitsOf(d.Type)
+	return traits.MakesRules && (traits.RulesKey == "" || keysOf(Input("", chain, d)).value(traits.RulesKey) != nil)
 }

@@ -34,8 +34,8 @@ type Node interface {
 	Namespace(path string) (Namespace, error)
 	// Namespaces reads those that something holds besides pins, such as the one at pinPath.
 	Namespaces(pinPath string, reach Reach) ([]Namespace, error)
-	// ContainersInCalls returns the containers for which a plugin is running.
-	ContainersInCalls() (map[string]bool, error)
+	// ContainersInCalls returns the containers for which a plugin is running, each with its verb. ADD outranks the others.
+	ContainersInCalls() (map[string]string, error)
 	// IsLinkless reports whether a device has no network driver.
 	IsLinkless(deviceID string) bool
 
@@ -75,13 +75,15 @@ func (Local) MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer {
 	return kernel.MountedElsewhere(id, pinPath)
 }
 
-func (Local) ContainersInCalls() (map[string]bool, error) {
-	containers := map[string]bool{}
+func (Local) ContainersInCalls() (map[string]string, error) {
+	verbs := map[string]string{}
 	processes, failures := kernel.Processes("")
 	for _, process := range processes {
 		id, _, err := process.Variable("CNI_CONTAINERID")
-		containers[id], failures = true, errors.Join(failures, err)
+		if id != "" && verbs[id] != "ADD" {
+			verbs[id], _, err = process.Variable("CNI_COMMAND")
+		}
+		failures = errors.Join(failures, err)
 	}
-	delete(containers, "")
-	return containers, failures
+	return verbs, failures
 }

@@ -8,6 +8,7 @@ import (
 
 	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
 	"cni-ledger/internal/node/kernel"
 	"cni-ledger/lock"
@@ -30,6 +31,8 @@ type cachedRecord struct {
 	inode   uint64
 	changed syscall.Timespec
 	rec     *state.Record
+	// hostLock is kept, as the chain is not.
+	hostLock string
 }
 
 // NewMonitor returns a monitor of a ledger, for the life of the process.
@@ -50,8 +53,9 @@ func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 	records, since := m.records, m.abandonedSince
 	m.records, m.abandonedSince = make(map[state.Name]cachedRecord, len(names)), map[state.Name]time.Time{}
 	for _, name := range names {
-		rec, readErr := m.read(name, records[name])
-		plan := sweeper{m.Ledger, Policy{now: now, firstSeen: since[name]}}.plan(name, rec, readErr, observer)
+		read, readErr := m.read(name, records[name])
+		plan := sweeper{m.Ledger, Policy{now: now, firstSeen: since[name]}}.plan(name, read.rec, readErr, observer)
+		plan.hostLock = read.hostLock
 		if !plan.since.IsZero() {
 			m.abandonedSince[name] = plan.since
 		}
@@ -80,20 +84,22 @@ func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
 		(here.Mount == kernel.HostMountNamespace() || !lock.Held(m.Store.ReaperLockPath(there, plan.Record.BootID)))
 }
 
-func (m *Monitor) read(name state.Name, cached cachedRecord) (*state.Record, error) {
+func (m *Monitor) read(name state.Name, cached cachedRecord) (cachedRecord, error) {
 	var stat syscall.Stat_t
 	err := syscall.Stat(m.Store.RecordPath(name), &stat)
 	if err == nil && stat.Ino == cached.inode && stat.Ctim == cached.changed {
 		m.records[name] = cached
-		return cached.rec, nil
+		return cached, nil
 	}
 	rec, err := m.Store.Read(name)
-	if rec != nil {
-		rec.Chain, rec.Result, rec.CNIArgs = state.Chain{}, nil, ""
-		// Time stamps are coarse: a second write may follow without changing a young one.
-		if time.Since(time.Unix(stat.Ctim.Unix())).Abs() >= time.Second {
-			m.records[name] = cachedRecord{stat.Ino, stat.Ctim, rec}
-		}
+	if rec == nil {
+		return cachedRecord{}, err
 	}
-	return rec, err
+	read := cachedRecord{stat.Ino, stat.Ctim, rec, netconf.HostLock(rec)}
+	rec.Chain, rec.Result, rec.CNIArgs = state.Chain{}, nil, ""
+	// Time stamps are coarse: a second write may follow without changing a young one.
+	if time.Since(time.Unix(stat.Ctim.Unix())).Abs() >= time.Second {
+		m.records[name] = read
+	}
+	return read, err
 }

@@ -63,6 +63,8 @@ type Outcome struct {
 
 	// since is when the namespace was first found abandoned.
 	since time.Time
+	// hostLock is netconf.HostLock of the record.
+	hostLock string
 }
 
 // Network returns the attachment's network, or "" if it has no record.

@@ -3,6 +3,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -56,8 +57,8 @@ type Reaper struct {
 
 // pacing is the part of a schedule that cannot be written to a record.
 type pacing struct {
-	notBefore, straySince time.Time
-	linksDown             bool
+	notBefore, straySince, queuedSince time.Time
+	linksDown                          bool
 }
 
 // New returns a reaper. report gets the outcome of each job, on the goroutine of Run or Wait.
@@ -143,7 +144,6 @@ func (r *Reaper) look(changed bool) (next time.Time, idle bool) {
 	r.pacing, r.queue = map[state.Name]pacing{}, nil
 	for _, plan := range plans {
 		pace := r.pace(plan, earlier[plan.Name], now)
-		r.pacing[plan.Name] = pace
 		wakeAt(plan.Until)
 		// Whoever keeps an abandoned attachment from its teardown will not do so for long.
 		if plan.Unwatched || plan.Abandoned && plan.Action == Keep && plan.Record.State == state.Attached {
@@ -152,15 +152,20 @@ func (r *Reaper) look(changed bool) (next time.Time, idle bool) {
 		_, running := r.running[plan.Name]
 		if due, wanted := r.due(plan, pace, now); wanted && !running && !due.After(now) {
 			isFirstAttempt := plan.Record != nil && plan.Record.Attempts == 0
-			r.queue = append(r.queue, job{plan: plan, due: due, lane: laneOf(plan, now), leads: isFirstAttempt})
+			pace.queuedSince = cmp.Or(pace.queuedSince, now)
+			r.queue = append(r.queue, job{
+				plan: plan, due: due, lane: laneOf(plan, now), leads: isFirstAttempt,
+				yieldsUntil: pace.queuedSince.Add(longestYield),
+			})
 		} else if wanted && !running {
 			wakeAt(due)
 		}
+		r.pacing[plan.Name] = pace
 	}
 	slices.SortStableFunc(r.queue, func(a, b job) int { return a.due.Compare(b.due) })
 	r.start()
 	if len(r.queue) > 0 {
-		wakeAt(now.Add(time.Second)) // A job may come to count as hanging, or a hold end.
+		wakeAt(now.Add(time.Second)) // A job may come to count as hanging, or an ADD or a hold end.
 	}
 	return next, len(plans)+len(r.running) == 0 && err == nil
 }
@@ -206,7 +211,7 @@ func laneOf(plan Outcome, now time.Time) lane {
 	switch rec := plan.Record; {
 	case plan.Action != TearDown:
 		return urgent
-	case rec.State == state.Stuck:
+	case rec.HoldHasEnded():
 		return retry
 	case rec.HoldIsOver(now):
 		return urgent

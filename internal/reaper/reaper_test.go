@@ -29,6 +29,8 @@ type rig struct {
 	abandoned map[state.Name]time.Time
 	changes   chan struct{}
 	silenced  map[string][]time.Duration
+	// addsUntil is how long each network has an ADD running. A record's hostLock is its Alias.
+	addsUntil map[string]time.Duration
 	// del plays the delegates.
 	del      func(*state.Record) error
 	attempts map[string][]time.Duration
@@ -45,6 +47,7 @@ func (r *rig) Plan(now time.Time) (plans []Outcome, err error) {
 	r.looks = append(r.looks, now.Sub(r.began))
 	for _, name := range slices.Sorted(maps.Keys(r.records)) {
 		plan := Outcome{Name: name, Record: new(*r.records[name]), Action: TearDown}
+		plan.hostLock = plan.Record.Alias
 		if since, abandoned := r.abandoned[name]; abandoned {
 			r.abandoned[name] = cmp.Or(since, now)
 			plan.Abandoned, plan.Until = true, r.abandoned[name].Add(2*time.Second)
@@ -85,6 +88,10 @@ func (r *rig) Reap(_ context.Context, plan Outcome) Outcome {
 }
 
 func (r *rig) Tidy() {}
+
+func (r *rig) Yielder() func(Outcome) bool {
+	return func(plan Outcome) bool { return now().Sub(r.began) < r.addsUntil[plan.Network()] }
+}
 
 func (r *rig) Changes() <-chan struct{} { return r.changes }
 
@@ -300,8 +307,44 @@ func TestOnePassGoesNewestFirstWhateverIsDue(t *testing.T) {
 		r.add("live", time.Hour)
 		r.live["live"] = true
 		plans, _ := r.Plan(now())
-		once(t.Context(), r, Clock{Now: now, After: time.After}, plans)
+		once(t.Context(), r, Clock{Now: now, After: time.After}, plans, 0)
 		if got, want := fmt.Sprint(r.attempts), "map[bond:[0s] vf1:[2s] vf2:[1s]]"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}
+
+func TestTeardownsYieldToAddsForAMinute(t *testing.T) {
+	withRig(t, func(*rig, *state.Record) error { return nil }, func(t *testing.T, r *rig) {
+		r.addsUntil = map[string]time.Duration{"brief": 4500 * time.Millisecond, "busy": time.Hour}
+		for _, network := range []string{"brief", "busy", "quiet"} {
+			r.add(network, time.Hour).Network = network
+			r.abandoned[state.Name(network)] = now().Add(-time.Minute)
+		}
+		r.run(2 * time.Minute)
+		for network, earliest := range map[string]time.Duration{"quiet": 0, "brief": r.addsUntil["brief"], "busy": time.Minute} {
+			if got := r.attempts[network]; len(got) != 1 || got[0] < earliest || got[0] > earliest+time.Second {
+				t.Errorf("%s: attempts at %v, want one soon after %s", network, got, earliest)
+			}
+			if got := fmt.Sprint(r.silenced[network]); got != "[0s]" {
+				t.Errorf("%s: its links went down at %s", network, got)
+			}
+		}
+	})
+}
+
+func TestOneTeardownAtATimeForALockOfTheHost(t *testing.T) {
+	slow := func(*rig, *state.Record) error {
+		time.Sleep(2 * time.Second)
+		return nil
+	}
+	withRig(t, slow, func(t *testing.T, r *rig) {
+		for id, lock := range map[string]string{"a": "calico-ipam", "b": "calico-ipam", "c": "calico-ipam", "d": "whereabouts", "e": ""} {
+			rec := r.add(id, time.Hour)
+			rec.Alias, rec.Network = lock, id
+		}
+		r.run(time.Minute)
+		if got, want := fmt.Sprint(r.attempts), "map[a:[0s] b:[2s] c:[4s] d:[0s] e:[0s]]"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	})

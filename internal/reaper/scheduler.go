@@ -10,8 +10,12 @@ import (
 	"cni-ledger/state"
 )
 
-// hangsAfter is how long a teardown runs before other networks stop waiting for it.
-const hangsAfter = 5 * time.Second
+const (
+	// hangsAfter is how long a teardown runs before other networks stop waiting for it.
+	hangsAfter = 5 * time.Second
+	// longestYield is how long a teardown lets new pods go first. A command, for which someone waits, is less patient.
+	longestYield, commandsYield = time.Minute, 10 * time.Second
+)
 
 // A lane is a kind of job with slots of its own.
 type lane int
@@ -33,10 +37,14 @@ type job struct {
 	// leads is set if the older attachments of its namespace wait for it.
 	leads        bool
 	due, started time.Time
+	// yieldsUntil is how long it lets the ADDs of its network go first.
+	yieldsUntil time.Time
 }
 
 // A Worker carries out plans. Only Reap is called concurrently.
 type Worker interface {
+	// Yielder returns a test, good for a moment, of whether an ADD should go before a teardown.
+	Yielder() func(Outcome) bool
 	SetLinksDown(plan Outcome)
 	Reap(ctx context.Context, plan Outcome) Outcome
 	Tidy()
@@ -56,7 +64,7 @@ func newScheduler(worker Worker, clock Clock) scheduler {
 }
 
 // once carries out each plan, due or not, and puts the outcome in its place.
-func once(ctx context.Context, worker Worker, clock Clock, plans []Outcome) {
+func once(ctx context.Context, worker Worker, clock Clock, plans []Outcome, yield time.Duration) {
 	defer worker.Tidy()
 	s, positions := newScheduler(worker, clock), map[state.Name]int{}
 	for i, plan := range plans {
@@ -65,7 +73,7 @@ func once(ctx context.Context, worker Worker, clock Clock, plans []Outcome) {
 			worker.SetLinksDown(plan)
 		}
 		if plan.Action == TearDown {
-			s.queue = append(s.queue, job{plan: plan, lane: fresh, leads: true})
+			s.queue = append(s.queue, job{plan: plan, lane: fresh, leads: true, yieldsUntil: clock.Now().Add(yield)})
 		} else if plan.NeedsLock() {
 			s.queue = append(s.queue, job{plan: plan, lane: urgent})
 		}
@@ -76,7 +84,7 @@ func once(ctx context.Context, worker Worker, clock Clock, plans []Outcome) {
 		case outcome := <-s.finished:
 			delete(s.running, outcome.Name)
 			plans[positions[outcome.Name]] = outcome
-		case <-clock.After(time.Second): // A job may have come to count as hanging.
+		case <-clock.After(time.Second): // A job may have come to count as hanging, or an ADD have ended.
 		}
 	}
 }
@@ -91,7 +99,9 @@ func (s *scheduler) dispatch(ctx context.Context) (started []job) {
 	}
 	now := s.clock.Now()
 	own, shared, hanging := map[place]int{}, map[lane]int{}, map[string]bool{}
+	locked, yields := map[string]bool{}, s.worker.Yielder()
 	occupy := func(j job) {
+		locked[j.plan.hostLock] = j.plan.hostLock != ""
 		own[place{j.lane, j.plan.Network()}]++
 		if now.Sub(j.started) < hangsAfter {
 			shared[j.lane]++
@@ -106,8 +116,15 @@ func (s *scheduler) dispatch(ctx context.Context) (started []job) {
 	mustWait := func(j job) bool {
 		taken := own[place{j.lane, j.plan.Network()}]
 		leader, led := leaders[j.plan.Namespace()]
-		return taken >= slots[j.lane] || taken > 0 && shared[j.lane] >= slots[j.lane] ||
-			led && leader.Compare(teardown.RankOf(j.plan.Record)) < 0
+		switch {
+		case taken >= slots[j.lane], taken > 0 && shared[j.lane] >= slots[j.lane]:
+			return true
+		case led && leader.Compare(teardown.RankOf(j.plan.Record)) < 0:
+			return true
+		case locked[j.plan.hostLock]: // A new pod then waits for one DEL at most.
+			return true
+		}
+		return now.Before(j.yieldsUntil) && yields(j.plan)
 	}
 	var waiting []job
 	for _, j := range s.queue {

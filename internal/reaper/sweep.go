@@ -2,10 +2,13 @@ package reaper
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
 )
@@ -25,13 +28,41 @@ func Sweep(ctx context.Context, l *attachment.Ledger, policy Policy) ([]Outcome,
 	for _, name := range names {
 		if policy.network == "" || name.InNetwork(policy.network) {
 			rec, readErr := l.Store.Read(name)
-			plans = append(plans, s.plan(name, rec, readErr, observer))
+			plan := s.plan(name, rec, readErr, observer)
+			if rec != nil {
+				plan.hostLock = netconf.HostLock(rec)
+			}
+			plans = append(plans, plan)
 		}
 	}
-	if !policy.DryRun {
-		once(ctx, s, SystemClock, plans)
+	switch {
+	case policy.DryRun:
+	case l.Caller == attachment.Runtime: // The plain chain's GC would not wait.
+		once(ctx, s, SystemClock, plans, 0)
+	default:
+		once(ctx, s, SystemClock, plans, commandsYield)
 	}
 	return plans, err
+}
+
+// Yielder lets an ADD that has yet to get its address go before the teardowns of its network,
+// which share its plugin's lock or API. Its own predecessors do not wait, and nor does a
+// device, which the kernel would have given back at once.
+func (s sweeper) Yielder() func(Outcome) bool {
+	adding := map[string][]*state.Record{}
+	return func(plan Outcome) bool {
+		network := plan.Network()
+		if _, known := adding[network]; !known {
+			adds, _ := s.Index().Rivals(claims.Set{Key: state.Key{Network: network}}, claims.InAllocation)
+			adding[network] = slices.DeleteFunc(adds, func(add *state.Record) bool { return !s.Store.Busy(add.Name()) })
+		}
+		if len(adding[network]) == 0 || len(plan.Record.Devices) > 0 {
+			return false
+		}
+		rec, _ := s.Store.Read(plan.Name)
+		isSuccessor := func(add *state.Record) bool { return claims.Of(add).Shares(claims.Of(rec)) }
+		return rec != nil && !slices.ContainsFunc(adding[network], isSuccessor)
+	}
 }
 
 // SetLinksDown keeps an abandoned namespace from answering on the network.

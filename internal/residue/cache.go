@@ -17,7 +17,7 @@ var _ = register(Source{
 })
 
 // listCache lists the files in the runtimes' caches. It removes only the damaged ones, which no DEL can.
-func listCache(scope Scope) (l Listing) {
+func listCache(_ context.Context, scope Scope) (l Listing) {
 	for _, e := range scope.Entries {
 		item := Item{ID: e.Path, Version: e.Written.String(), Subject: "it is still cached, and ", Entry: e}
 		item.Set, item.Written = e.Set, e.Written

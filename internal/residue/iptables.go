@@ -2,20 +2,21 @@ package residue
 
 import (
 	"net"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"cni-ledger/plugin/delegate"
 )
 
 // iptablesTools returns both back ends of each family where it can, since the
 // runtime's iptables need not be the one on our PATH.
-func iptablesTools() (tools []*tool) {
+func iptablesTools(path string) (tools []*tool) {
 	for _, family := range []string{"iptables", "ip6tables"} {
 		names := []string{family + "-nft", family + "-legacy"}
 		isMissing := func(name string) bool {
-			_, err := exec.LookPath(name + "-save")
+			_, err := delegate.Find(name+"-save", path)
 			return err != nil
 		}
 		if slices.ContainsFunc(names, isMissing) {
@@ -38,12 +39,43 @@ var markedJump = sync.OnceValue(func() *regexp.Regexp {
 		`--comment "(dnat )?name: \\"([\w.-]+)\\" id: \\"([\w.-]+)\\"".* -j (CNI-(?:DN-)?[0-9a-f]{20,})$`)
 })
 
-// parseSaved reads the nat table in the output of iptables-save.
+// parseSaved reads the output of iptables-save.
 func parseSaved(t *tool, saved []byte) ([]*ruleSet, error) {
-	_, table, _ := strings.Cut("\n"+string(saved), "\n*nat\n")
+	sets := parseNAT(t, linesOf(saved, t.first))
+	if t.withFilter {
+		filter := *t
+		filter.first = "*filter"
+		sets = append(sets, parseFilter(&filter, linesOf(saved, filter.first))...)
+	}
+	return sets, nil
+}
+
+func linesOf(saved []byte, heading string) []string {
+	_, table, _ := strings.Cut("\n"+string(saved), "\n"+heading+"\n")
 	table, _, _ = strings.Cut(table, "\nCOMMIT")
+	return strings.Split(table, "\n")
+}
+
+// firewall accepts what a pod sends, and the answers.
+var acceptRule = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^-A CNI-FORWARD -[sd] (\S+)/(?:32|128) ` +
+		`(?:-m conntrack --ctstate RELATED,ESTABLISHED )?-j ACCEPT$`)
+})
+
+func parseFilter(t *tool, lines []string) []*ruleSet {
 	var sets ruleSets
-	lines := strings.Split(table, "\n")
+	for _, line := range lines {
+		if match := acceptRule().FindStringSubmatch(line); match != nil {
+			set := sets.get(match[1], ruleSet{tool: t, what: forwarding})
+			set.removal = append(set.removal, "-D"+line[len("-A"):])
+			set.addAddress(match[1])
+		}
+	}
+	return sets.all
+}
+
+func parseNAT(t *tool, lines []string) []*ruleSet {
+	var sets ruleSets
 	for _, line := range lines {
 		if match := markedJump().FindStringSubmatch(line); match != nil {
 			set := sets.get(match[4], ruleSet{tool: t, what: masquerade, network: match[2], containerID: match[3]})
@@ -65,7 +97,7 @@ func parseSaved(t *tool, saved []byte) ([]*ruleSet, error) {
 	for chain, set := range sets.byKey {
 		set.removal = append(set.removal, "-F "+chain, "-X "+chain)
 	}
-	return sets.all, nil
+	return sets.all
 }
 
 func wordAfter(line, flag string) string {

@@ -2,6 +2,7 @@ package residue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/hostlocal"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
@@ -18,7 +20,7 @@ import (
 // Leases are the files of host-local.
 var Leases = register(Source{Kind: "address", One: "address", Many: "addresses", Stage: 2, List: listLeases})
 
-func listLeases(scope Scope) (l Listing) {
+func listLeases(_ context.Context, scope Scope) (l Listing) {
 	var leases []hostlocal.Lease
 	for _, dir := range leaseDirs(scope, &l) {
 		found, err := hostlocal.Read(dir)
@@ -77,4 +79,19 @@ func leaseDirs(scope Scope, l *Listing) (dirs []string) {
 		}
 	}
 	return kernel.Distinct(dirs)
+}
+
+// LeasedToOthers returns the addresses that any lease on the node gives to another than own.
+func LeasedToOthers(ctx context.Context, scope Scope, own claims.Set) (addresses []netip.Addr, err error) {
+	scope.WholeNode = true
+	listing := listLeases(ctx, scope)
+	for _, item := range listing.Items {
+		if !item.IsOf(own) {
+			addresses = append(addresses, item.Addresses...)
+		}
+	}
+	if len(listing.Failures) > 0 {
+		err = errors.New(listing.Failures[0])
+	}
+	return addresses, err
 }

@@ -8,9 +8,13 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"os"
 	"slices"
+	"strings"
 
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
 	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
@@ -26,7 +30,7 @@ type Source struct {
 	One, Many string
 	// Stage orders the removals. Rules go before leases, as no new pod can have an address that is still leased.
 	Stage int
-	List  func(Scope) Listing
+	List  func(context.Context, Scope) Listing
 }
 
 // Sources has every source, by kind.
@@ -38,12 +42,19 @@ func register(source Source) *Source {
 	return &source
 }
 
+// ByStage returns the sources in the order of their removals.
+func ByStage() []*Source {
+	return slices.SortedStableFunc(slices.Values(Sources), func(a, b *Source) int { return a.Stage - b.Stage })
+}
+
 // A Scope says where to look.
 type Scope struct {
 	// Chains are all that are known of each network.
 	Chains map[string][]state.Chain
 	// WholeNode adds the networks of which no chain is known.
 	WholeNode bool
+	// Path is searched for the tools that list and remove rules.
+	Path string
 	// Entries and Unread are what the runtimes' caches gave.
 	Entries []*node.Entry
 	Unread  []error
@@ -51,7 +62,8 @@ type Scope struct {
 
 // ScopeOf returns the scope of a record's network.
 func ScopeOf(rec *state.Record) Scope {
-	return Scope{Chains: map[string][]state.Chain{rec.Network: {rec.Chain}}}
+	path := netconf.JoinPaths(rec.Path, os.Getenv("PATH"))
+	return Scope{Chains: map[string][]state.Chain{rec.Network: {rec.Chain}}, Path: path}
 }
 
 // Delegates yields each plugin with its network, by the network's name.
@@ -78,6 +90,8 @@ type Item struct {
 	Subject, Flaw string
 	// Allocates is set if it says whose its address is, and Empty if it was cut off before it could.
 	Allocates, Empty bool
+	// ByAddress is set if it names no container, and serves whoever has its address.
+	ByAddress bool
 	// Entry is set if it goes by the DELs of that cache entry, and not by its source.
 	Entry *node.Entry
 }
@@ -105,4 +119,14 @@ func (l *Listing) fail(what string, err error) {
 	if err != nil && !kernel.Missing(err) {
 		l.Failures = append(l.Failures, fmt.Sprintf("%s: %v", what, err))
 	}
+}
+
+// IsOf reports whether the item is one attachment's, as far as it says.
+func (item Item) IsOf(own claims.Set) bool {
+	if item.ByAddress {
+		return own.SharesAddress(item.Set)
+	}
+	sameID := item.ContainerID == own.ContainerID ||
+		item.CutID && item.ContainerID != "" && strings.HasPrefix(own.ContainerID, item.ContainerID)
+	return sameID && cmp.Or(item.Network, own.Network) == own.Network && cmp.Or(item.IfName, own.IfName) == own.IfName
 }

@@ -10,11 +10,14 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"cni-ledger/internal/netconf"
+	"cni-ledger/plugin/delegate"
 )
 
 var _ = register(Source{Kind: "rule", One: "set of NAT rules", Many: "sets of NAT rules", Stage: 1, List: listRules})
 
-// A ruleSet is the NAT rules that one plugin made for one container, in one table.
+// A ruleSet is the rules that one plugin made for one container, in one table.
 type ruleSet struct {
 	// tool loads a script for the table.
 	tool *tool
@@ -36,16 +39,24 @@ type tool struct {
 	// command applies a whole script, or none of it.
 	command     []string
 	first, last string
+	// path is searched for its programs. withFilter adds the rules of the firewall plugin.
+	path       string
+	withFilter bool
 }
 
 const toolTimeout = time.Minute
 
-func run(ctx context.Context, stdin string, command ...string) ([]byte, error) {
+func (t *tool) run(ctx context.Context, stdin string, command []string) ([]byte, error) {
+	binary, err := delegate.Find(command[0], t.path)
+	if err != nil {
+		return nil, exec.ErrNotFound
+	}
 	ctx, cancel := context.WithTimeout(ctx, toolTimeout)
 	defer cancel()
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd := exec.CommandContext(ctx, binary, command[1:]...)
 	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
+	cmd.WaitDelay = 100 * time.Millisecond
 	output, err := cmd.Output()
 	if err != nil && stderr.Len() > 0 {
 		err = fmt.Errorf("%s: %.300s", command[0], strings.TrimSpace(stderr.String()))
@@ -58,15 +69,39 @@ func (t *tool) apply(ctx context.Context, sets ...*ruleSet) error {
 	for _, set := range sets {
 		script = append(script, set.removal...)
 	}
-	_, err := run(ctx, strings.Join(append(script, t.last, ""), "\n"), t.command...)
+	_, err := t.run(ctx, strings.Join(append(script, t.last, ""), "\n"), t.command)
 	return err
 }
 
+// toolsFor spares one network the listing, which is slow on a large node, if its plugins make no rules.
+func toolsFor(scope Scope) []*tool {
+	wanted, byAddress := scope.WholeNode, false
+	for _, chains := range scope.Chains {
+		for _, d := range chains[0].Delegates {
+			wanted = wanted || netconf.MakesRules(&chains[0], d)
+			byAddress = byAddress || netconf.TraitsOf(d.Type).RulesByAddress
+		}
+	}
+	if !wanted {
+		return nil
+	}
+	tools := append(iptablesTools(scope.Path), nftTool())
+	for _, t := range tools {
+		// Only a record says whose such a rule was.
+		t.path, t.withFilter = scope.Path, byAddress && !scope.WholeNode
+	}
+	return tools
+}
+
 // listRules lists no table by name, which would create it.
-func listRules(Scope) (l Listing) {
+func listRules(ctx context.Context, scope Scope) (l Listing) {
 	var sets []*ruleSet
-	for _, t := range append(iptablesTools(), nftTool()) {
-		output, err := run(context.Background(), "", t.list...)
+	for _, t := range toolsFor(scope) {
+		output, err := t.run(ctx, "", t.list)
+		// A plugin that ran without the tool has made no rules with it.
+		if errors.Is(err, exec.ErrNotFound) && !scope.WholeNode {
+			continue
+		}
 		if errors.Is(err, exec.ErrNotFound) {
 			l.Failures = append(l.Failures, fmt.Sprintf("NAT rules that %s would show: it is not on PATH", t.list[0]))
 			continue
@@ -90,6 +125,7 @@ func listRules(Scope) (l Listing) {
 func (r *ruleSet) item() Item {
 	item := Item{ID: r.tool.command[0] + r.removal[0], Version: strings.Join(r.removal, "\n")}
 	item.Network, item.ContainerID, item.CutID, item.Addresses = r.network, r.containerID, r.truncated, r.addresses
+	item.ByAddress = r.what == forwarding
 	item.Subject = fmt.Sprintf("%s rules in %s; ", r.what, r.tool.backEnd)
 	return item
 }
@@ -141,4 +177,5 @@ func (r *ruleSet) addAddress(text string) {
 const (
 	masquerade = "masquerade"
 	hostPort   = "host port"
+	forwarding = "firewall"
 )

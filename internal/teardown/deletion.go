@@ -1,6 +1,7 @@
 package teardown
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/device"
 	"cni-ledger/internal/guard"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
@@ -23,29 +25,48 @@ type deletion struct {
 	late     bool
 	// lastNetns is the CNI_NETNS of the delegate's latest call.
 	lastNetns string
+	// failed is set once one of its calls has, whatever became of the next.
+	failed bool
 }
 
 // run tries whatever the plain chain might have succeeded with, and then frees
 // the address that the delegate may have left.
 func (d *deletion) run(ctx context.Context) error {
 	rec := d.Rec
-	plugin, step := rec.Chain.Delegates[d.position], rec.Steps[d.position]
-	paths, err := d.target.pathsFor(ctx, plugin)
+	step := rec.Steps[d.position]
+	paths, err := d.paths(ctx)
 	if err != nil {
 		return err
 	}
 	err = d.try(ctx, paths)
 	// Some plugins fail for good once their link is gone. But many succeed at
 	// once without a namespace, so only these get that second call.
-	entitled := d.position == rec.Owner || step.AddUnfinished() || rec.HoldIsOver(time.Now())
+	entitled := d.position == rec.Owner || d.target.own == nil || step.AddUnfinished() || rec.HoldIsOver(time.Now())
 	if d.mayRetry(ctx, err) && entitled && d.lastNetns != "" && !d.target.hasLink() {
 		second := d.try(ctx, []string{""})
-		if second != nil && second.Error() != err.Error() {
+		if second != nil && !guard.Refused(second) && second.Error() != err.Error() {
 			second = fmt.Errorf("%w; with no namespace: %w", err, second)
 		}
 		err = second
 	}
 	return d.freeAddress(ctx, err)
+}
+
+// paths returns the values of CNI_NETNS to try first.
+func (d *deletion) paths(ctx context.Context) ([]string, error) {
+	plugin := d.Rec.Chain.Delegates[d.position]
+	if err := d.target.open(); err != nil {
+		return nil, err
+	}
+	if d.target.own != nil {
+		return d.target.paths(ctx, plugin)
+	}
+	lost := guard.Lost{
+		Delegate: plugin, Given: d.why.Netns, Recorded: d.Rec.Netns.Path,
+		Late: d.late, Replaced: d.why.Trigger == Replacement,
+	}
+	path, err := lost.Path(d.Observer().Node)
+	return []string{path}, err
 }
 
 // chains returns the recorded config, and the caller's if that differs: credentials get renewed under a running pod.
@@ -101,7 +122,7 @@ func (d *deletion) mayRetry(ctx context.Context, err error) bool {
 func (d *deletion) freeAddress(ctx context.Context, delErr error) error {
 	rec := d.Rec
 	plugin, step := rec.Chain.Delegates[d.position], &rec.Steps[d.position]
-	ipam := netconf.IPAMOf(plugin)
+	ipam := netconf.IPAMBinary(plugin)
 	owed := delErr == nil && d.lastNetns == "" && netconf.TraitsOf(plugin.Type).SkipsIPAM
 	// A delegate that fails both ADD and DEL would drain its pool, attempt by
 	// attempt. While its link is there, though, the address is in use.
@@ -120,7 +141,7 @@ func (d *deletion) freeAddress(ctx context.Context, delErr error) error {
 	return delErr
 }
 
-func (d *deletion) question() guard.Question {
+func (d *deletion) question(c attachment.Call) guard.Question {
 	rec := d.Rec
 	plugin := rec.Chain.Delegates[d.position]
 	known, addressed := netconf.KnownSafe(plugin), len(claims.Of(rec).Addresses) > 0
@@ -136,13 +157,19 @@ func (d *deletion) question() guard.Question {
 	if d.position == rec.Owner {
 		q.DeviceLeft, q.DeviceGone = d.target.deviceWhereabouts(d.late || q.ExtraNetns)
 	}
+	// An IPAM plugin that is called directly has none of its caller's traits.
+	traits := netconf.TraitsOf(cmp.Or(c.Plugin, plugin.Type))
+	q.ByName, q.NoPath = traits.FindsPodByName, c.Netns == ""
+	q.StalePath = traits.CleansByPath && (d.target.own == nil || q.DeviceLeft)
+	q.NeedsPath = traits.EmptyPathHitsDevice && len(rec.Devices) > 0
+	q.DeviceOnHost = q.NeedsPath && q.NoPath && len(device.Note(rec.Devices)) > 0
 	return q
 }
 
 // sendDel is the only place where a plugin gets a DEL.
 func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 	plugin := c.Chain.Delegates[d.position]
-	question := d.question()
+	question := d.question(c)
 	// Announced before the guard looks: then either it sees an ADD's claims, or that ADD sees this call.
 	_ = d.BeginCall(state.CallInfo{Late: d.late, Exclusive: question.Exclusive})
 	ruling := question.Ask(d.Observer(), d.Rec)
@@ -172,5 +199,8 @@ func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 		c.Extra["prevResult"] = claims.Without(previous, ruling.Omit)
 	}
 	_, err := d.RunCall(ctx, c)
+	if err != nil && c.Plugin == "" {
+		d.failed, d.Rec.DelFailed = true, true
+	}
 	return err
 }

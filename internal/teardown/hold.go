@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxKept bounds the records that are stuck, or unfinished and never came up.
+	// maxKept bounds the records that are past maxHold, or unfinished and never came up.
 	maxKept = 256
 	// hurriedDel is the least that a delegate's DEL gets when maxHold cuts it short.
 	hurriedDel = 5 * time.Second
@@ -23,7 +23,7 @@ const (
 // runtime must get its answer.
 func (t *attempt) hurries() bool {
 	if t.Caller == attachment.Reaper {
-		return t.Rec.State != state.Stuck
+		return !t.Rec.HoldHasEnded()
 	}
 	return t.Caller == attachment.Runtime && t.Rec.HoldIsOver(time.Now())
 }
@@ -31,9 +31,9 @@ func (t *attempt) hurries() bool {
 // postpone schedules the next attempt. Once maxHold is over, it removes the pin.
 func (t *attempt) postpone(failure error, now time.Time) {
 	rec := t.Rec
-	wasStuck := rec.State == state.Stuck
+	wasStuck, wasHeld := rec.State == state.Stuck, !rec.HoldHasEnded()
 	rec.Postpone(failure, now)
-	if rec.State == state.Stuck && rec.Call == nil {
+	if rec.HoldHasEnded() && rec.Call == nil {
 		ReturnDevices(t.Ledger, rec)
 		t.TrySave()
 		_ = Unpin(t.Attachment) // The next attempt tries again.
@@ -41,17 +41,16 @@ func (t *attempt) postpone(failure error, now time.Time) {
 		t.TrySave()
 	}
 	t.Publish()
-	becameStuck := rec.State == state.Stuck && !wasStuck
-	if becameStuck {
+	if rec.State == state.Stuck && !wasStuck {
 		t.Warn(rec.Key, "%s is stuck after %s: %s", rec.Key, rec.Options.MaxHold, rec.LastError)
 	}
-	if becameStuck || !rec.CameUp() && rec.Attempts == 1 {
+	if wasHeld && rec.HoldHasEnded() || !rec.CameUp() && rec.Attempts == 1 {
 		boundKept(t.Ledger, rec.CameUp())
 	}
 }
 
 func isKept(rec *state.Record) bool {
-	return rec.State == state.Stuck || rec.State == state.Removing && !rec.CameUp()
+	return rec.HoldHasEnded() || rec.State == state.Removing && !rec.CameUp()
 }
 
 // boundKept drops the oldest records past the limit, those that never came up

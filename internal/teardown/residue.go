@@ -3,10 +3,15 @@ package teardown
 import (
 	"cmp"
 	"context"
-	"os"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
 	"time"
 
+	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
+	"cni-ledger/internal/device"
 	"cni-ledger/internal/guard"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/residue"
@@ -17,7 +22,7 @@ import (
 // host-local's newest leases empty, and no DEL finds those.
 func (t *attempt) freeEmptyLeases(ctx context.Context) {
 	rec := t.Rec
-	listing := residue.Leases.List(residue.ScopeOf(rec))
+	listing := residue.Leases.List(ctx, residue.ScopeOf(rec))
 	wanted := claims.Set{Key: rec.Key}
 	for _, item := range listing.Items {
 		if item.Empty {
@@ -47,17 +52,89 @@ func (t *attempt) freeEmptyLeases(ctx context.Context) {
 	}
 }
 
-// forgetCached is for a late teardown that has freed an adopted pod's address.
-// Multus and CRI-O would replay their cached result past us, when another pod may have it.
-func (t *attempt) forgetCached() {
+// removeResidue removes the leases and rules that are left though every DEL has succeeded. A
+// success after a failure or a reboot proves little, as the plugin may have forgotten what it had
+// to undo. It fails only while a live pod is in the way: anything else is left to the audit.
+func (t *attempt) removeResidue(ctx context.Context) error {
 	rec := t.Rec
-	if !rec.Adopted || !t.why.Trigger.isLate() || rec.Steps[rec.Owner].Owed() {
-		return
+	hasFailed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.DelFailures > 0 })
+	if !rec.DelFailed && !hasFailed && !t.rebooted {
+		return nil
 	}
-	for e := range t.Observer().Node.Cache() {
-		if e != nil && e.Key == rec.Key && e.Written.Equal(rec.Created) {
-			_ = os.Remove(e.Path)
+	if t.Caller == attachment.Runtime {
+		var cancel context.CancelFunc
+		ctx, cancel = within(ctx, DelayLimit, "the runtime waits")
+		defer cancel()
+	}
+	own, listings, addresses := claims.Of(rec), []residue.Listing{}, []netip.Addr{}
+	var failures error
+	for _, source := range residue.ByStage() {
+		listing := source.List(ctx, residue.ScopeOf(rec))
+		listing.Items = slices.DeleteFunc(listing.Items, func(item residue.Item) bool { return !item.IsOf(own) })
+		for _, item := range listing.Items {
+			addresses = append(addresses, item.Addresses...)
+		}
+		for _, failure := range listing.Failures {
+			failures = errors.Join(failures, errors.New(failure))
+		}
+		if len(listing.Items) > 0 {
+			listings = append(listings, listing)
 		}
 	}
-	rec.Bypassed = false
+	var err error
+	if len(listings) > 0 {
+		err = t.removeListed(ctx, listings, addresses)
+	}
+	held, isHeld := errors.AsType[guard.HeldBackError](err)
+	switch {
+	case isHeld && !held.InDoubt:
+		rec.ResidueWaits = held.Error()
+		return fmt.Errorf("what its DELs have left waits: %w", held)
+	case errors.As(err, new(guard.NotOursError)):
+	case err != nil || failures != nil:
+		t.Warn(rec.Key, "a lease or rule of %s may be left; run `%s audit`: %v",
+			rec.Key, netconf.Type, errors.Join(err, failures))
+	}
+	return nil
+}
+
+// removeListed passes the guard as a late DEL does, and is announced like one.
+func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, addresses []netip.Addr) error {
+	rec, own := t.Rec, claims.Of(t.Rec)
+	// An ADD that finds the announcement waits for no longer.
+	ctx, cancel := within(ctx, DelayLimit, "a new pod may be waiting")
+	defer cancel()
+	_ = t.BeginCall(state.CallInfo{Late: true})
+	defer t.EndCall()
+	ruling := guard.AskResidue(t.Observer(), rec, addresses, t.why.Trigger == Rollback || t.why.Trigger == Replacement)
+	if ruling.Refusal != nil {
+		return ruling.Refusal
+	}
+	// A link that the DEL has left must not answer for an address that is free.
+	if t.target.hasLink() {
+		err := inNetns(t.Ledger, rec, func(inside *device.Namespace) error {
+			return inside.SetLinksDown(func(name string) bool { return name == rec.IfName })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
+	wanted := func(item residue.Item) bool {
+		mayServeAnother := item.ByAddress && (failures != nil || len(claims.Common(item.Addresses, leased)) > 0)
+		return item.IsOf(own) && !mayServeAnother && len(claims.Common(item.Addresses, ruling.Omit)) == 0
+	}
+	var removalFailures error
+	for _, listing := range listings {
+		for id, err := range listing.Remove(ctx, wanted) {
+			event := state.Event{Time: time.Now(), Op: "residue", Key: rec.Key, Note: "removing " + id}
+			t.Store.Log(event.Finish(err))
+			removalFailures = errors.Join(removalFailures, err)
+		}
+		// While its rules are there, the lease keeps them from reaching another pod.
+		if removalFailures != nil {
+			break
+		}
+	}
+	return removalFailures
 }

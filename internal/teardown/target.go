@@ -86,36 +86,26 @@ func (t *target) inspect() {
 	}
 }
 
-// pathsFor returns the values of CNI_NETNS to try, in order. An empty one, which
-// plugins take for an old sandbox, stands for a namespace that is lost or not to be touched.
-func (t *target) pathsFor(ctx context.Context, d state.Delegate) ([]string, error) {
+// paths returns the values of CNI_NETNS to try in a namespace that is not lost, in order.
+// An empty one, which plugins take for an old sandbox, stands for one that is not to be touched.
+func (t *target) paths(ctx context.Context, d state.Delegate) ([]string, error) {
 	rec := t.Rec
-	if err := t.open(); err != nil {
-		return nil, err
+	// Only a busy lock stops us: DEL must work where none can be made.
+	err := t.LockLink(ctx, rec, d.Timeout)
+	if errors.Is(err, lock.ErrBusy) {
+		return nil, fmt.Errorf("another network is using %q: %w", rec.IfName, err)
 	}
-	var paths []string
-	if t.own != nil {
-		// Only a busy lock stops us: DEL must work where none can be made.
-		err := t.LockLink(ctx, rec, d.Timeout)
-		if errors.Is(err, lock.ErrBusy) {
-			return nil, fmt.Errorf("another network is using %q: %w", rec.IfName, err)
-		}
-		t.inspect()
-		t.foreign = t.linkIsForeign()
-		if t.foreign {
-			return []string{""}, nil
-		}
-		// The runtime's path comes second: a delegate's daemon may not see runDir.
-		paths = pathsOf(rec)
-		if len(paths) == 0 {
-			paths = []string{t.own.Path()}
-		}
-	}
-	if d.RuntimePath && (slices.Contains(paths, rec.Netns.Path) || namesNothing(rec.Netns.Path)) {
-		return []string{rec.Netns.Path}, nil
-	}
-	if paths == nil {
+	t.inspect()
+	t.foreign = t.linkIsForeign()
+	// The runtime's path comes second: a delegate's daemon may not see runDir.
+	paths := pathsOf(rec)
+	switch {
+	case t.foreign:
 		return []string{""}, nil
+	case d.RuntimePath && (slices.Contains(paths, rec.Netns.Path) || namesNothing(rec.Netns.Path)):
+		return []string{rec.Netns.Path}, nil
+	case len(paths) == 0:
+		return []string{t.own.Path()}, nil
 	}
 	return paths, nil
 }

@@ -54,7 +54,8 @@ type Reason struct {
 	CallerChain *state.Chain
 	// FirstStep is the position of the delegate whose shim has the DEL. Those before it get calls of their own.
 	FirstStep int
-	// WithoutNetns is set if that DEL's CNI_NETNS does not name the namespace.
+	// Netns is that DEL's CNI_NETNS, as it came. WithoutNetns is set if it does not name the namespace.
+	Netns        string
 	WithoutNetns bool
 	// PodIsDead is the runtime's word that the namespace is no pod's, though it may still be named.
 	PodIsDead bool
@@ -72,6 +73,8 @@ type attempt struct {
 	target *target
 	// passed is set once a step has been left behind at which the plain chain would have stopped.
 	passed bool
+	// rebooted is set for a record of an earlier boot.
+	rebooted bool
 }
 
 // Run undoes an attachment from its record. Rollback, DEL, GC, release and
@@ -80,9 +83,10 @@ type attempt struct {
 func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 	t := &attempt{Attachment: a, why: why, target: &target{Attachment: a, late: why.Trigger.isLate()}}
 	defer t.target.close()
-	found, hurry, rebooted := a.Rec.State, t.hurries(), a.Observer().Rebooted(a.Rec)
-	a.Rec.BeginRemoval(why.Cause, cmp.Or(why.Since, time.Now()), rebooted)
-	if rebooted {
+	found, hurry := a.Rec.State, t.hurries()
+	t.rebooted = a.Observer().Rebooted(a.Rec)
+	a.Rec.BeginRemoval(why.Cause, cmp.Or(why.Since, time.Now()), t.rebooted)
+	if t.rebooted {
 		t.freeEmptyLeases(ctx)
 	}
 
@@ -92,10 +96,10 @@ func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 	if err == nil {
 		t.prepare(found)
 		stopped, err = t.undoSteps(ctx, hurry)
-		t.forgetCached()
+		t.forgetAdopted()
 		resetUnmovedDevices(a.Ledger, a.Rec)
 	}
-	err = t.finish(found, err)
+	err = t.finish(ctx, found, err)
 	if err != nil {
 		t.target.inspect() // The owner's DEL may have taken the link.
 		t.freeHostIfAbandoned()
@@ -106,7 +110,7 @@ func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 }
 
 // finish removes pin and record if the DELs, which ended in err, have left nothing for them to do.
-func (t *attempt) finish(found state.State, err error) error {
+func (t *attempt) finish(ctx context.Context, found state.State, err error) error {
 	notOurs, isNotOurs := errors.AsType[guard.NotOursError](err)
 	switch {
 	case isNotOurs:
@@ -125,6 +129,10 @@ func (t *attempt) finish(found state.State, err error) error {
 	if err != nil && !t.Rec.HoldIsOver(time.Now()) {
 		return err
 	}
+	if err := t.removeResidue(ctx); err != nil {
+		return err
+	}
+	t.forgetCached()
 	return Remove(t.Attachment, state.Finished)
 }
 
@@ -148,7 +156,7 @@ func (t *attempt) endInterruptedCall(ctx context.Context, interrupted state.Stat
 	if !t.Observer().SeesCall(rec) && !rec.HoldIsOver(time.Now()) {
 		err := errors.New("an interrupted call may still be running in a PID namespace that cannot be seen from here")
 		for _, position := range rec.Owed() {
-			rec.HoldBack(position, err)
+			t.holdBack(position, guard.Doubt(err))
 		}
 		return err
 	}
@@ -156,6 +164,8 @@ func (t *attempt) endInterruptedCall(ctx context.Context, interrupted state.Stat
 	grace := delegate.Grace{Idle: time.Second, Total: 5 * time.Second}
 	if interrupted == state.Adding {
 		grace.Idle = 100 * time.Millisecond
+	} else {
+		rec.DelFailed = true
 	}
 	if deadline, limited := ctx.Deadline(); limited {
 		grace.Total = min(grace.Total, time.Until(deadline))
@@ -165,6 +175,11 @@ func (t *attempt) endInterruptedCall(ctx context.Context, interrupted state.Stat
 	}
 	t.EndCall()
 	return nil
+}
+
+func (t *attempt) holdBack(position int, held guard.HeldBackError) {
+	t.Rec.HoldBack(position, held)
+	t.Rec.Steps[position].InDoubt = held.InDoubt
 }
 
 // prepare brings the record up to date with the namespace and the caller's config.
@@ -260,18 +275,21 @@ func (t *attempt) undo(ctx context.Context, position int, hurry bool) error {
 		t.restoreDevices() // What tuning, say, would have put back first.
 	}
 	began := time.Now()
-	err := (&deletion{attempt: t, position: position, late: t.isLate(position)}).run(ctx)
+	d := &deletion{attempt: t, position: position, late: t.isLate(position)}
+	err := d.run(ctx)
+	if d.failed || err != nil && !guard.Refused(err) {
+		t.Store.Count(state.Counters{FailedDELs: 1})
+	}
 	name := netconf.Describe(position, rec.Chain.Delegates[position])
 	if errors.As(err, new(guard.NotOursError)) {
 		return err
 	}
 	if held, is := errors.AsType[guard.HeldBackError](err); is {
-		rec.HoldBack(position, held)
+		t.holdBack(position, held)
 		return fmt.Errorf("the DEL of %s waits: %w", name, held)
 	}
 	rec.EndDel(position, time.Since(began), err)
 	if err != nil {
-		t.Store.Count(state.Counters{FailedDELs: 1})
 		return fmt.Errorf("%s failed DEL: %w", name, err)
 	}
 	return nil

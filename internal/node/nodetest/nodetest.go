@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"iter"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -32,8 +31,8 @@ type Node struct {
 	// Pins gives the namespace of each pin.
 	Pins    map[string]kernel.ID
 	Entries []*node.Entry
-	// InCalls are the containers for which a plugin is running.
-	InCalls map[string]bool
+	// InCalls are the containers for which a plugin is running, each with its verb.
+	InCalls map[string]string
 	// Unread is what the cache gives besides entries. Err fails every other reading.
 	Unread []error
 	Err    error
@@ -57,11 +56,7 @@ func (n *Node) PinHidden(string) kernel.Answer { return kernel.No }
 
 func (n *Node) IsLinkless(string) bool { return false }
 
-func (n *Node) ContainersInCalls() (map[string]bool, error) {
-	inCalls := map[string]bool{}
-	maps.Copy(inCalls, n.InCalls)
-	return inCalls, n.Err
-}
+func (n *Node) ContainersInCalls() (map[string]string, error) { return n.InCalls, n.Err }
 
 func (n *Node) find(wanted func(node.Namespace) bool) node.Namespace {
 	if i := slices.IndexFunc(n.All, wanted); i >= 0 && n.Err == nil {
