@@ -110,6 +110,9 @@ func (n *Node) Leaks() (leaks []string) {
 		}
 	}
 	add("rule", Rules()...)
+	if n.OtherLeaks != nil {
+		leaks = append(leaks, n.OtherLeaks()...)
+	}
 	pins := append(Pins(), Glob(RunDir+"/pins/*")...)
 	slices.Sort(pins)
 	add("pin", slices.Compact(pins)...)

@@ -43,7 +43,9 @@ type Node struct {
 	Plugins string
 	// CNIPath is where callers look for plugins.
 	CNIPath []string
-	devices []string
+	// OtherLeaks, if set, lists what a plugin keeps for pods in a place of its own.
+	OtherLeaks func() []string
+	devices    []string
 	spy
 }
 

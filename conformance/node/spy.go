@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"encoding/json"
 	"net"
 	"os"
@@ -16,10 +17,12 @@ import (
 type Hook func(fault.Call) fault.Fault
 
 type spy struct {
-	mutex  sync.Mutex
-	hooks  map[string]Hook
-	calls  []fault.Call
-	forget bool
+	mutex sync.Mutex
+	hooks map[string]Hook
+	// provided are the plugins that are not among the reference plugins.
+	provided map[string]string
+	calls    []fault.Call
+	forget   bool
 }
 
 // Spy makes plugins of these names. One that has no real counterpart does nothing.
@@ -29,7 +32,18 @@ func (n *Node) Spy(names ...string) {
 	}
 }
 
+// Provide makes a plugin of this name, for which the spy becomes the program at path.
+func (n *Node) Provide(name, path string) {
+	n.T.Helper()
+	n.FileExists(path)
+	n.Spy(name)
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.provided[name] = path
+}
+
 func (n *Node) listen() {
+	n.provided = map[string]string{}
 	n.hooks = map[string]Hook{}
 	listener, err := net.Listen("unix", fault.Socket)
 	n.NoError(err)
@@ -54,7 +68,8 @@ func (n *Node) answer(connection net.Conn) {
 	if !n.forget {
 		n.calls = append(n.calls, call)
 	}
-	hook, plugin := n.hooks[call.Plugin+" "+call.Verb], filepath.Join(n.Plugins, call.Plugin)
+	hook := n.hooks[call.Plugin+" "+call.Verb]
+	plugin := cmp.Or(n.provided[call.Plugin], filepath.Join(n.Plugins, call.Plugin))
 	n.mutex.Unlock()
 	var answer fault.Fault
 	if hook != nil {
