@@ -269,14 +269,26 @@ func TestPluginsStaleDelSparesThePortOfAVF(t *testing.T) {
 		s.reboot()
 		// An ADD through the ledger would finish the predecessor's teardown first.
 		heir := s.Pod("heir")
-		s.NoError(s.bypass("other", strings.Replace(offloaded, "10.88.", "10.89.", 1)).add(heir))
+		other := s.bypass("other", strings.Replace(offloaded, "10.88.", "10.89.", 1))
+		s.NoError(other.add(heir))
 		s.Equal([]string{heir.Netns}, s.ports())
 
 		err := pods.del(old)
 		s.Equal([]string{heir.Netns}, s.ports())
-		s.NoError(err)
 		s.Equal([]string{heir.ID}, s.addresses())
-		s.Empty(node.Records())
+		if s.plain() {
+			s.ErrorContains(err, "failed to open container netns")
+			return
+		}
+		// A retry must not fall back to the empty path either.
+		s.Exec(gcNow())
+		s.Equal([]string{heir.Netns}, s.ports())
+
+		// The stale path fails for ever. Once the VF is free, the empty one is harmless.
+		s.NoError(other.del(heir))
+		heir.Remove()
+		s.OK(s.Exec(gcNow()))
+		s.Clean()
 	})
 }
 
