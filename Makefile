@@ -41,7 +41,7 @@ MODULES := . agent conformance packaging/image
 CONFORMANCE := go test -C conformance -count=1
 FUZZ_TIME := -fuzztime 1m -fuzzminimizetime 2s
 
-.PHONY: build agent install demo test unit conformance harness matrix cluster examples soak vm bench bench-cluster fuzz lint dist clean
+.PHONY: build agent install demo test unit conformance harness matrix plugins cluster examples soak vm bench bench-cluster fuzz lint dist clean
 
 build:
 	go build -ldflags '$(LEDGER_LDFLAGS)' -o bin/cni-ledger .
@@ -78,6 +78,14 @@ harness: build agent $(PLUGINS) $(CNITOOL)
 matrix: harness $(CONTAINERD)
 	@scripts/need runc busybox-static
 	$(CONFORMANCE) -timeout 20m -parallel 6 -run '^TestMatrix$$' -matrix
+
+# CALICO_DIR, FLANNEL_BIN and OVS_CNI_BIN name builds of those; docs/testing.md says what they are.
+# openvswitch-common has the switch's libraries, and no service.
+OPENVSWITCH := bin/tools/openvswitch-switch-debian
+plugins: export OPENVSWITCH_DIR := $(CURDIR)/$(OPENVSWITCH)
+plugins: harness $(if $(CALICO_DIR),$(K8S_DIR)/helm) $(if $(OVS_CNI_BIN),$(OPENVSWITCH))
+	@[ -z '$(OVS_CNI_BIN)' ] || command -v ovs-appctl >/dev/null || scripts/need openvswitch-common
+	$(CONFORMANCE) -timeout 1h -parallel 4 -run '^TestPlugins' -real-plugins $(ARGS)
 
 # MULTUS_THICK_DIR and WHEREABOUTS_DIR name builds of those; docs/testing.md says what is in them.
 cluster: harness $(CONTAINERD) $(PROMETHEUS) $(K8S_DIR)/helm dist

@@ -9,7 +9,8 @@ import (
 	"cni-ledger/conformance/node"
 )
 
-// A product is a network plugin that is not among the reference plugins.
+// A product is a network plugin that is not among the reference plugins. A test of one has a single body,
+// which `make test` runs with the stand-in and `make plugins` with the real thing.
 type product struct {
 	name string
 	// plugin is its entry in a conflist.
@@ -27,12 +28,14 @@ type backend struct {
 	schedule func(namespace, name string)
 	// refuseToken begins or ends an outage.
 	refuseToken func(refused bool)
+	// offload lets the switch take vf0 as a deviceID.
+	offload func()
 	// boot starts the daemons again.
 	boot func()
 }
 
 const (
-	calicoSettings = `"type":"calico","datastore_type":"kubernetes","log_file_path":"/run/node/calico.log",` +
+	calicoSettings = `"type":"calico","datastore_type":"kubernetes","log_level":"error",` +
 		`"policy":{"type":"k8s"},"kubernetes":{"kubeconfig":"` + calicoKubeconfig + `"}`
 	calicoKubeconfig = node.Scratch + "/calico-kubeconfig"
 )
@@ -47,8 +50,9 @@ var (
 // under runs body in every way, on nodes that have the product.
 func under(t *testing.T, p product, body func(s *site)) {
 	t.Run(p.name, func(t *testing.T) {
+		p.need(t)
 		onSites(t, everyWay, func(s *site) {
-			s.backend = p.standIn(s.Node)
+			s.backend = p.start(s.Node)
 			body(s)
 		})
 	})

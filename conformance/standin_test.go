@@ -14,9 +14,6 @@ import (
 
 // These tests are about what happens on the most common clusters. Each also pins down what the plain chain does.
 
-// crowdSize is how many dead sandboxes a test makes.
-func crowdSize() int { return 5 }
-
 func TestPluginsOutageAsAPodStarts(t *testing.T) {
 	t.Parallel()
 	for _, p := range []product{calico, canal} {
@@ -262,6 +259,9 @@ func TestPluginsStaleDelSparesThePortOfAVF(t *testing.T) {
 	t.Parallel()
 	under(t, ovs, func(s *site) {
 		s.Device("vf0")
+		if s.offload != nil {
+			s.offload()
+		}
 		s.protect(noReaper)
 		offloaded := with(ovs.plugin, keys{"deviceID": "vf0"})
 		pods, old := s.network("pods", offloaded), s.Pod("old")

@@ -100,7 +100,7 @@ func (n *Node) Leaks() (leaks []string) {
 	}
 	present := links()
 	for _, link := range present {
-		if strings.HasPrefix(link, "veth") || strings.HasPrefix(link, "bwp") {
+		if strings.HasPrefix(link, "veth") || strings.HasPrefix(link, "bwp") || strings.HasPrefix(link, "cali") {
 			add("link", link)
 		}
 	}

@@ -21,8 +21,10 @@ type spy struct {
 	hooks map[string]Hook
 	// provided are the plugins that are not among the reference plugins.
 	provided map[string]string
-	calls    []fault.Call
-	forget   bool
+	// shared names the plugin whose hooks another gets too.
+	shared map[string]string
+	calls  []fault.Call
+	forget bool
 }
 
 // Spy makes plugins of these names. One that has no real counterpart does nothing.
@@ -44,6 +46,7 @@ func (n *Node) Provide(name, path string) {
 
 func (n *Node) listen() {
 	n.provided = map[string]string{}
+	n.shared = map[string]string{}
 	n.hooks = map[string]Hook{}
 	listener, err := net.Listen("unix", fault.Socket)
 	n.NoError(err)
@@ -69,6 +72,9 @@ func (n *Node) answer(connection net.Conn) {
 		n.calls = append(n.calls, call)
 	}
 	hook := n.hooks[call.Plugin+" "+call.Verb]
+	if hook == nil {
+		hook = n.hooks[n.shared[call.Plugin]+" "+call.Verb]
+	}
 	plugin := cmp.Or(n.provided[call.Plugin], filepath.Join(n.Plugins, call.Plugin))
 	n.mutex.Unlock()
 	var answer fault.Fault
@@ -86,6 +92,13 @@ func (n *Node) On(plugin, verb string, hook Hook) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.hooks[plugin+" "+verb] = hook
+}
+
+// ShareHooks applies the hooks of a plugin to another too, where that has none of its own.
+func (n *Node) ShareHooks(plugin, other string) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	n.shared[other] = plugin
 }
 
 // Inject gives every such call the same fault.
