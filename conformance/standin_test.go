@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -132,6 +133,25 @@ func TestWaitingDelIsNoFailure(t *testing.T) {
 			return len(node.Records()) == 0
 		})
 		s.Clean()
+	})
+}
+
+func TestWaitingDelCountsTowardsTheLimit(t *testing.T) {
+	onSites(t, []string{"wrapped"}, func(s *site) {
+		const limit = 256
+		provideStandIn(s.Node, "unknown", "calico")
+		options := keys{"reaper": false, "maxHold": "0s"}
+		s.protect(options)
+		_, heir := s.replace(s.network("pods", `{"type":"unknown",`+ipam+`}`), "unknown", "db", false)
+		s.Exec(gcNow())
+		s.Equal(1.0, s.metric("waiting_dels"))
+
+		s.NoError(os.Symlink("/bin/false", node.BinDir+"/no"))
+		for i := range limit {
+			s.OK(s.Call("DEL", entry(options, `{"type":"no"}`), Pod{ID: fmt.Sprint("stuck", i), IfName: "eth0"}))
+		}
+		s.Len(node.Records(), limit+1, "those that are kept, and the live pod's")
+		s.serves(heir)
 	})
 }
 
