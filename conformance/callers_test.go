@@ -178,6 +178,7 @@ var callers = []struct {
 		c.reload()
 		return c
 	}},
+	{"CRI-O", needCRIO, func(n *Node) caller { return &crioCaller{crio: startCRIO(n)} }},
 	{"Multus", needMultus, func(n *Node) caller {
 		// Only Multus's own setting puts shims first.
 		binDir := keys{"binDir": n.CNIPath[0]}

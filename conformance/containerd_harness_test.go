@@ -158,7 +158,9 @@ func (c *containerd) run(ctx context.Context, name string, hostPort int32) (Pod,
 	return pod, nil
 }
 
-func (c *containerd) remove(id string) error {
+func (c *containerd) remove(id string) error { return removeSandbox(c, id) }
+
+func removeSandbox(c cri.RuntimeServiceClient, id string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), node.Patience+time.Minute)
 	defer cancel()
 	if _, err := c.StopPodSandbox(ctx, &cri.StopPodSandboxRequest{PodSandboxId: id}); err != nil {

@@ -45,6 +45,9 @@ func (c trial) interrupt(cut func(context.CancelFunc)) {
 	}
 	answer()
 	c.n.Await("host-local has ended", func() bool { return !node.Running(ipam) })
+	if daemon, isCRIO := c.caller.(*crioCaller); isCRIO {
+		daemon.collect()
+	}
 }
 
 var webChain = []string{masqBridge, portmap, noopA}
