@@ -238,7 +238,8 @@ func TestWhoseDelWaitsForAnAddress(t *testing.T) {
 		// A step that waits blocks no other.
 		n.Empty(decode[struct{ PrevResult struct{ IPs []keys } }](string(only(calls, "bridge", "DEL")[0].Stdin)).PrevResult.IPs)
 		n.Empty(node.Pins())
-		n.Equal(c.waits, len(n.List("--state", "stuck")) == 1)
+		n.Equal(c.waits, len(n.List("--state", "removing")) == 1)
+		n.Empty(n.List("--state", "stuck"))
 	})
 }
 

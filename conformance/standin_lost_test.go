@@ -221,3 +221,29 @@ func TestLateDelGoesToTheIPAMOfIBSriov(t *testing.T) {
 		s.Clean()
 	})
 }
+
+func TestFailureOfOVSDoesNotPassForAWait(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		old, _ := s.loseDeviceToAPod("ovs")
+		s.Inject("ovs", "DEL", broken)
+		s.Inject("host-local", "DEL", broken)
+		s.ErrorContains(old.network.del(old.Pod), broken.Error)
+		s.Fails(s.Exec(gcNow()), broken.Error)
+		s.Equal(1.0, s.metric("failing_teardowns"))
+
+		s.Inject("host-local", "DEL", Fault{})
+		s.OK(s.Exec(gcNow()))
+		s.Empty(s.addresses())
+		s.Equal(0.0, s.metric("failing_teardowns"))
+		s.NotContains(delPaths(s.TakeCalls())["ovs"], "")
+	})
+}
+
+func TestSriovGetsNoPathWhileItsDeviceIsInSomePod(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		old, _ := s.loseDeviceToAPod("sriov")
+		s.Sh("rm %s/other-*", cacheDir)
+		s.NoError(old.network.del(old.Pod))
+		s.Equal([]string{""}, delPaths(s.TakeCalls())["sriov"])
+	})
+}

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -148,5 +149,71 @@ func TestCacheEntryStaysWhileItIsOfUse(t *testing.T) {
 			s.Clean()
 			s.Len(node.Glob(cacheDir+"/*"), 1)
 		})
+	})
+}
+
+// useSlowTool makes iptables-save hang while /run/slow exists.
+func (s *site) useSlowTool() {
+	for _, name := range []string{"iptables-save", "iptables-nft-save"} {
+		path, err := exec.LookPath(name)
+		s.NoError(err)
+		s.Write("/run/tools/"+name, "#!/bin/sh\n[ ! -e /run/slow ] || exec sleep infinity\nexec "+path+"\n")
+	}
+	s.Sh("chmod +x /run/tools/*; touch /run/slow")
+	s.NoError(os.Setenv("PATH", "/run/tools:"+os.Getenv("PATH")))
+}
+
+func TestResidueThatTakesTooLongIsRetried(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		s.useSlowTool()
+		s.protect(noReaper)
+		pods, pod := s.network("pods", masqBridge), s.Pod("web")
+		s.NoError(pods.add(pod))
+		s.On("bridge", "DEL", firstThen(broken, idle))
+		s.NoError(pods.del(pod))
+		s.Equal("removing", s.State())
+		s.Sh("rm /run/slow")
+		pod.Remove()
+		s.OK(s.Exec(gcNow()))
+		s.Clean()
+	})
+}
+
+func TestResidueSparesTheNextLinkOfThatName(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		s.protect(noReaper)
+		other := strings.NewReplacer("10.88.", "10.89.", "cni0", "cni1").Replace(bridge)
+		pod := s.Pod("web")
+		pods, second := s.network("pods", bridge), s.network("second", other)
+		s.NoError(pods.add(pod))
+		s.NoError(second.add(pod.On("eth1")))
+		s.On("bridge", "DEL", firstThen(broken, idle))
+		s.NoError(second.del(pod.On("eth1")))
+		s.Heal()
+		s.Contains(s.OK(s.Exec(gcNow())).Stdout, "a live pod has its container ID")
+		s.Equal([]string{"web", "web"}, s.addresses())
+
+		s.Sh("nsenter --net=%s ip link delete eth1", pod.Netns)
+		heir := pod.On("eth1")
+		heir.ID = "heir"
+		s.NoError(s.network("third", strings.NewReplacer("10.89.", "10.90.", "cni1", "cni2").Replace(other)).add(heir))
+		s.NoError(pods.del(pod))
+		s.OK(s.Exec(gcNow()))
+		s.Equal([]string{"heir"}, s.addresses())
+		s.serves(heir)
+	})
+}
+
+func TestFlannelGetsNoPlainFile(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		s.Provide("flannel", s.Plugins+"/bridge")
+		s.protect(noReaper)
+		pods, pod := s.network("pods", with(bridge, keys{"type": "flannel"})), s.Pod("web")
+		s.NoError(pods.add(pod))
+		s.reboot()
+		s.Write(pod.Netns, "")
+		s.NoError(pods.del(pod))
+		s.Equal([]string{""}, delPaths(s.TakeCalls())["flannel"])
+		s.Clean()
 	})
 }

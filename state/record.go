@@ -170,7 +170,7 @@ type Step struct {
 	InDoubt bool `json:"inDoubt,omitempty"`
 	// Removed is set if the runtime's config no longer has the delegate.
 	Removed bool `json:"removed,omitempty"`
-	// IPAMTried is set once its IPAM has had the one direct DEL for an unfinished ADD.
+	// IPAMTried is set once its IPAM has had the one direct DEL that follows an unfinished ADD or DEL.
 	IPAMTried bool `json:"ipamTried,omitempty"`
 }
 

@@ -40,13 +40,14 @@ func ignoreGone(err error) error {
 
 // SetLinksDown takes down each link that wanted accepts. Addresses stay, as a DEL
 // reads them to find its rules.
-func (n *Namespace) SetLinksDown(wanted func(name string) bool) error {
+func (n *Namespace) SetLinksDown(wanted func(index int, name string) bool) error {
 	links, err := kernel.Dump(n.netlink.LinkList)
 	for _, link := range links {
-		if name := link.Attrs().Name; link.Attrs().RawFlags&unix.IFF_UP != 0 && !isLoopback(link) && wanted(name) {
+		attrs := link.Attrs()
+		if attrs.RawFlags&unix.IFF_UP != 0 && !isLoopback(link) && wanted(attrs.Index, attrs.Name) {
 			// Without IPv6 there is no such file.
 			_ = n.netns.Do(func() error {
-				return os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/keep_addr_on_down", []byte("1"), 0)
+				return os.WriteFile("/proc/sys/net/ipv6/conf/"+attrs.Name+"/keep_addr_on_down", []byte("1"), 0)
 			})
 			err = errors.Join(err, ignoreGone(n.netlink.LinkSetDown(link)))
 		}

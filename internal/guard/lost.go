@@ -27,6 +27,7 @@ func (l Lost) Path(n node.Node) (string, error) {
 	path := ""
 	switch {
 	case traits.NeedsNetns && !asked: // It could only fail, and would leave a file at the path.
+	case !l.Late && l.Given != "" && traits.Forgets && n.Exists(l.Given): // A plain file would fail its only try.
 	case !l.Late && l.Given != "":
 		path = l.Given
 	case kernel.InProc(l.Recorded): // The PID may pass to a pod at any moment.

@@ -9,8 +9,8 @@ import (
 )
 
 func TestPathOfALostNamespace(t *testing.T) {
-	n := new(nodetest.Node)
-	const stale, proc = "/run/netns/old", "/proc/7/ns/net"
+	const stale, file, proc = "/run/netns/old", "/run/netns/unmounted", "/proc/7/ns/net"
+	n := &nodetest.Node{Files: []string{file}}
 	reused := n.Start("new", "web", "10.0.0.2").Netns
 	typed := func(plugin string) state.Delegate {
 		return state.Delegate{Type: plugin, RuntimePath: netconf.TraitsOf(plugin).WantsRuntimePath}
@@ -26,6 +26,8 @@ func TestPathOfALostNamespace(t *testing.T) {
 		"the same, for ovs":            {Lost{Delegate: typed("ovs"), Recorded: stale}, stale},
 		"the runtime's, in use again":  {Lost{Delegate: typed("ovs"), Given: reused, Recorded: reused}, ""},
 		"the runtime's, for sbr":       {Lost{Delegate: typed("sbr"), Given: stale, Recorded: stale}, ""},
+		"the runtime's, a file":        {Lost{Delegate: typed("unknown"), Given: file, Recorded: file}, file},
+		"the same, for flannel":        {Lost{Delegate: typed("flannel"), Given: file, Recorded: file}, ""},
 		"late, unknown":                {Lost{Delegate: typed("unknown"), Recorded: stale, Late: true}, ""},
 		"late, sriov":                  {Lost{Delegate: typed("sriov"), Given: stale, Recorded: stale, Late: true}, ""},
 		"late, ovn-kubernetes":         {Lost{Delegate: typed("ovn-k8s-cni-overlay"), Recorded: stale, Late: true}, ""},

@@ -125,7 +125,9 @@ func (r *Request) isAnswered(rec *state.Record) bool {
 	}
 	owed := rec.Owed()
 	hasFailed := slices.ContainsFunc(owed, func(position int) bool { return rec.Steps[position].DelFailures > 0 })
-	return rec.State == state.Removing && r.hasChain() && hasFailed && !slices.ContainsFunc(owed, asked) &&
+	// With nothing owed, it is looking for what the DELs have left.
+	mayTakeLong := hasFailed || len(owed) == 0 && len(rec.HostDevices) == 0
+	return rec.State == state.Removing && r.hasChain() && mayTakeLong && !slices.ContainsFunc(owed, asked) &&
 		r.ledger().Observer().Superseded(rec) == kernel.No
 }
 

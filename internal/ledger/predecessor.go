@@ -98,6 +98,7 @@ func (p *predecessors) awaitLateCalls(ctx context.Context, ours claims.Set, riva
 	for _, other := range rivals {
 		switch {
 		case !inLateCall(other):
+		case len(other.Owed()) == 0 && !ours.SharesAddress(claims.Of(other)): // It removes only leases and rules.
 		case ours.Shares(claims.Of(other)):
 			started := p.awaitStart(other, deadline)
 			if !started {

@@ -18,13 +18,15 @@ type Traits struct {
 	CleansByPath bool
 	// EmptyPathHitsDevice: with an empty CNI_NETNS, DEL cuts off its device, whoever has that now.
 	EmptyPathHitsDevice bool
+	// Forgets: a DEL that fails may drop what it had to undo, so that the next one does nothing.
+	Forgets bool
 	// FindsPodByName: DEL spares a namesake, but only once that one's ADD has noted its container ID.
 	FindsPodByName bool
 	// LocksHost: each call holds one lock for the whole node while it waits for an API.
 	LocksHost bool
 	// BuiltIn: it is an IPAM type that is no binary.
 	BuiltIn bool
-	// MakesRules: it makes NAT or filter rules, if its input has the key RulesKey or that is empty.
+	// MakesRules: it makes NAT or filter rules, if RulesKey is empty or is turned on in its input.
 	MakesRules bool
 	RulesKey   string
 	// RulesByAddress: its rules name an address, and no container.
@@ -102,7 +104,7 @@ var plugins = map[string]Traits{
 	},
 
 	// Run: flannel-io/cni-plugin v1.9.1, doCmdDel. It replays what it saved under the container ID.
-	"flannel": {SafeLateDel: true, KeepsLeaseFiles: true, MakesRules: true},
+	"flannel": {SafeLateDel: true, KeepsLeaseFiles: true, MakesRules: true, Forgets: true},
 	// Run: Calico v3.31.7, CmdDelK8s. It leaves an endpoint that has another container ID.
 	"calico": {SafeLateDel: true, FindsPodByName: true, Unaudited: ownState},
 	// Run: the same, ipamplugin.cmdDel. It frees a handle that is made of the container ID.
@@ -111,13 +113,14 @@ var plugins = map[string]Traits{
 	"whereabouts": {SafeLateDel: true, NoShim: true, LocksHost: true, Mirrored: true, Unaudited: "addresses"},
 	// Run: sriov-cni, CmdDel. It goes by container ID, and resets the VF unless CNI_NETNS
 	// is empty, which the guard sees to once the device has left the pin.
-	"sriov": {SafeLateDel: true, Reader: policed.Reader, Unaudited: "devices"},
+	"sriov": {SafeLateDel: true, Forgets: true, Reader: policed.Reader, Unaudited: "devices"},
 	// Run: bond-cni, cmdDel. It acts only in CNI_NETNS.
 	"bond": safe,
 	// Run: ovs-cni v0.39.0, CmdDel. It finds its port by the path string, or with none by the VF.
 	"ovs": {WantsRuntimePath: true, CleansByPath: true, EmptyPathHitsDevice: true},
 	// Run: multus-cni, delegateAdd and delegateDel.
-	"multus": {RunsNetworks: true}, "multus-shim": {RunsNetworks: true, Daemon: "multus-daemon"},
+	"multus":      {RunsNetworks: true, Forgets: true},
+	"multus-shim": {RunsNetworks: true, Forgets: true, Daemon: "multus-daemon"},
 
 	// Read: Cilium, plugins/cilium-cni, Del. Its agent goes by container ID.
 	"cilium-cni": {SafeLateDel: true, Unaudited: ownState},
@@ -204,5 +207,9 @@ func HostLock(rec *state.Record) string {
 // MakesRules reports whether a delegate of the chain is known to make NAT or filter rules.
 func MakesRules(chain *state.Chain, d state.Delegate) bool {
 	traits := TraitsOf(d.Type)
-	return traits.MakesRules && (traits.RulesKey == "" || keysOf(Input("", chain, d)).value(traits.RulesKey) != nil)
+	if !traits.MakesRules || traits.RulesKey == "" {
+		return traits.MakesRules
+	}
+	value := keysOf(Input("", chain, d)).value(traits.RulesKey)
+	return value != nil && string(value) != "false"
 }

@@ -24,6 +24,7 @@ type Node interface {
 	SeesProcessesOf(pidNamespace uint64) bool
 	Blind(files []string) error
 
+	Exists(path string) bool
 	InodeAt(path string) (uint64, error)
 	StillNamed(ref kernel.Ref, pinPath string, pinned bool) kernel.Answer
 	MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer
@@ -58,11 +59,13 @@ type Local struct {
 // New returns a Local that has read nothing yet.
 func New(settings ...multus.Settings) Local { return Local{new(kernel.Census), settings} }
 
-func (Local) CurrentView() kernel.View            { return kernel.CurrentView() }
-func (Local) BootID() string                      { return kernel.BootID() }
-func (Local) BootTime() time.Time                 { return kernel.BootTime() }
-func (Local) SeesProcessesOf(pids uint64) bool    { return kernel.SeesProcessesOf(pids) }
-func (Local) Blind(files []string) error          { return kernel.Blind(files) }
+func (Local) CurrentView() kernel.View         { return kernel.CurrentView() }
+func (Local) BootID() string                   { return kernel.BootID() }
+func (Local) BootTime() time.Time              { return kernel.BootTime() }
+func (Local) SeesProcessesOf(pids uint64) bool { return kernel.SeesProcessesOf(pids) }
+func (Local) Blind(files []string) error       { return kernel.Blind(files) }
+func (Local) Exists(path string) bool          { return kernel.Exists(path) }
+
 func (Local) InodeAt(path string) (uint64, error) { return kernel.InodeAt(path) }
 func (Local) PinHidden(path string) kernel.Answer { return pin.Hidden(path) }
 func (Local) IsLinkless(deviceID string) bool     { return device.IsLinkless(deviceID) }

@@ -349,3 +349,22 @@ func TestOneTeardownAtATimeForALockOfTheHost(t *testing.T) {
 		}
 	})
 }
+
+func TestATeardownThatHangsKeepsTheLockOnlyFromItsNetwork(t *testing.T) {
+	del := func(_ *rig, rec *state.Record) error {
+		if rec.ContainerID == "a" {
+			time.Sleep(30 * time.Second)
+		}
+		return nil
+	}
+	withRig(t, del, func(t *testing.T, r *rig) {
+		for id, network := range map[string]string{"a": "hangs", "b": "hangs", "c": "other"} {
+			rec := r.add(id, time.Hour)
+			rec.Alias, rec.Network = "whereabouts", network
+		}
+		r.run(time.Minute)
+		if got, want := fmt.Sprint(r.attempts), "map[a:[0s] b:[30s] c:[5s]]"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}

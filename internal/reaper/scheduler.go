@@ -99,14 +99,21 @@ func (s *scheduler) dispatch(ctx context.Context) (started []job) {
 	}
 	now := s.clock.Now()
 	own, shared, hanging := map[place]int{}, map[lane]int{}, map[string]bool{}
-	locked, yields := map[string]bool{}, s.worker.Yielder()
+	// A job that hangs may not be in the plugin with the lock at all, so it keeps that only from its own place.
+	type hold struct {
+		lock  string
+		place place
+	}
+	locked, yields := map[hold]bool{}, s.worker.Yielder()
 	occupy := func(j job) {
-		locked[j.plan.hostLock] = j.plan.hostLock != ""
-		own[place{j.lane, j.plan.Network()}]++
+		here := place{j.lane, j.plan.Network()}
+		own[here]++
 		if now.Sub(j.started) < hangsAfter {
 			shared[j.lane]++
+			locked[hold{lock: j.plan.hostLock}] = true
 		} else {
-			hanging[j.plan.Network()] = true
+			hanging[here.network] = true
+			locked[hold{j.plan.hostLock, here}] = true
 		}
 	}
 	for _, j := range s.running {
@@ -114,15 +121,16 @@ func (s *scheduler) dispatch(ctx context.Context) (started []job) {
 	}
 	leaders := s.leaders(hanging)
 	mustWait := func(j job) bool {
-		taken := own[place{j.lane, j.plan.Network()}]
+		here, lock := place{j.lane, j.plan.Network()}, j.plan.hostLock
+		taken := own[here]
 		leader, led := leaders[j.plan.Namespace()]
 		switch {
 		case taken >= slots[j.lane], taken > 0 && shared[j.lane] >= slots[j.lane]:
 			return true
 		case led && leader.Compare(teardown.RankOf(j.plan.Record)) < 0:
 			return true
-		case locked[j.plan.hostLock]: // A new pod then waits for one DEL at most.
-			return true
+		case lock != "" && (locked[hold{lock: lock}] || locked[hold{lock, here}]):
+			return true // A new pod then waits for one DEL at most.
 		}
 		return now.Before(j.yieldsUntil) && yields(j.plan)
 	}

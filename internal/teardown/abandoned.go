@@ -46,7 +46,7 @@ func doomed(rec *state.Record) bool {
 func SetLinksDown(l *attachment.Ledger, rec *state.Record) {
 	all := doomed(rec)
 	err := inNetns(l, rec, func(inside *device.Namespace) error {
-		return inside.SetLinksDown(func(name string) bool { return all || name == rec.IfName })
+		return inside.SetLinksDown(func(_ int, name string) bool { return all || name == rec.IfName })
 	})
 	if err != nil {
 		l.Warn(rec.Key, "the abandoned namespace of %s may still answer: %v", rec.Key, err)

@@ -35,16 +35,18 @@ func (d *deletion) run(ctx context.Context) error {
 	rec := d.Rec
 	step := rec.Steps[d.position]
 	paths, err := d.paths(ctx)
-	if err != nil {
+	if err != nil && !guard.Refused(err) {
 		return err
 	}
-	err = d.try(ctx, paths)
+	if err == nil {
+		err = d.try(ctx, paths)
+	}
 	// Some plugins fail for good once their link is gone. But many succeed at
 	// once without a namespace, so only these get that second call.
 	entitled := d.position == rec.Owner || d.target.own == nil || step.AddUnfinished() || rec.HoldIsOver(time.Now())
 	if d.mayRetry(ctx, err) && entitled && d.lastNetns != "" && !d.target.hasLink() {
 		second := d.try(ctx, []string{""})
-		if second != nil && !guard.Refused(second) && second.Error() != err.Error() {
+		if second != nil && second.Error() != err.Error() {
 			second = fmt.Errorf("%w; with no namespace: %w", err, second)
 		}
 		err = second
@@ -123,7 +125,11 @@ func (d *deletion) freeAddress(ctx context.Context, delErr error) error {
 	rec := d.Rec
 	plugin, step := rec.Chain.Delegates[d.position], &rec.Steps[d.position]
 	ipam := netconf.IPAMBinary(plugin)
-	owed := delErr == nil && d.lastNetns == "" && netconf.TraitsOf(plugin.Type).SkipsIPAM
+	traits := netconf.TraitsOf(plugin.Type)
+	// Its failure may have been its IPAM's, which must not pass for a wait.
+	hidesFailure := traits.CleansByPath && rec.DelFailed && !step.IPAMTried &&
+		errors.As(delErr, new(guard.HeldBackError)) && !d.target.hasLink()
+	owed := hidesFailure || delErr == nil && d.lastNetns == "" && traits.SkipsIPAM
 	// A delegate that fails both ADD and DEL would drain its pool, attempt by
 	// attempt. While its link is there, though, the address is in use.
 	unused := delErr == nil || d.mayRetry(ctx, delErr) && !rec.Options.StopOnDelError && !d.target.hasLink()
@@ -133,6 +139,9 @@ func (d *deletion) freeAddress(ctx context.Context, delErr error) error {
 	err := d.sendDel(ctx, attachment.Call{Plugin: ipam, Chain: &rec.Chain})
 	if guard.Refused(err) {
 		return err
+	}
+	if hidesFailure && err != nil {
+		return fmt.Errorf("its IPAM plugin %s: %w", ipam, err)
 	}
 	step.IPAMTried = true
 	if err != nil && (owed || rec.Call != nil) {
@@ -162,7 +171,12 @@ func (d *deletion) question(c attachment.Call) guard.Question {
 	q.ByName, q.NoPath = traits.FindsPodByName, c.Netns == ""
 	q.StalePath = traits.CleansByPath && (d.target.own == nil || q.DeviceLeft)
 	q.NeedsPath = traits.EmptyPathHitsDevice && len(rec.Devices) > 0
-	q.DeviceOnHost = q.NeedsPath && q.NoPath && len(device.Note(rec.Devices)) > 0
+	// A pod that no record or cache knows may have it, and a known plugin loses nothing by an empty path.
+	mayBeElsewhere := known && q.DeviceLeft && d.target.own == nil && !q.NoPath && len(rec.HostDevices) > 0
+	if mayBeElsewhere || q.NeedsPath && q.NoPath {
+		q.DeviceOnHost = len(device.Note(rec.Devices)) > 0
+	}
+	q.DeviceGone = q.DeviceGone || mayBeElsewhere && !q.DeviceOnHost
 	return q
 }
 

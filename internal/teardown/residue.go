@@ -54,18 +54,19 @@ func (t *attempt) freeEmptyLeases(ctx context.Context) {
 
 // removeResidue removes the leases and rules that are left though every DEL has succeeded. A
 // success after a failure or a reboot proves little, as the plugin may have forgotten what it had
-// to undo. It fails only while a live pod is in the way: anything else is left to the audit.
+// to undo. Until maxHold it fails if one may be left, and after that only while a live pod is in the way.
 func (t *attempt) removeResidue(ctx context.Context) error {
 	rec := t.Rec
 	hasFailed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.DelFailures > 0 })
 	if !rec.DelFailed && !hasFailed && !t.rebooted {
 		return nil
 	}
+	limit := time.Minute
 	if t.Caller == attachment.Runtime {
-		var cancel context.CancelFunc
-		ctx, cancel = within(ctx, DelayLimit, "the runtime waits")
-		defer cancel()
+		limit = max(time.Second, DelayLimit-time.Since(t.began))
 	}
+	ctx, cancel := within(ctx, limit, "the rest is left for a retry")
+	defer cancel()
 	own, listings, addresses := claims.Of(rec), []residue.Listing{}, []netip.Addr{}
 	var failures error
 	for _, source := range residue.ByStage() {
@@ -81,8 +82,8 @@ func (t *attempt) removeResidue(ctx context.Context) error {
 			listings = append(listings, listing)
 		}
 	}
-	var err error
-	if len(listings) > 0 {
+	err := context.Cause(ctx)
+	if len(listings) > 0 && err == nil {
 		err = t.removeListed(ctx, listings, addresses)
 	}
 	held, isHeld := errors.AsType[guard.HeldBackError](err)
@@ -91,7 +92,9 @@ func (t *attempt) removeResidue(ctx context.Context) error {
 		rec.ResidueWaits = held.Error()
 		return fmt.Errorf("what its DELs have left waits: %w", held)
 	case errors.As(err, new(guard.NotOursError)):
-	case err != nil || failures != nil:
+	case err != nil && !rec.HoldIsOver(time.Now()):
+		return fmt.Errorf("remove the leases and rules that its DELs have left: %w", err)
+	case err != nil || failures != nil: // A tool that never works here must not keep every record.
 		t.Warn(rec.Key, "a lease or rule of %s may be left; run `%s audit`: %v",
 			rec.Key, netconf.Type, errors.Join(err, failures))
 	}
@@ -111,13 +114,11 @@ func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, 
 		return ruling.Refusal
 	}
 	// A link that the DEL has left must not answer for an address that is free.
-	if t.target.hasLink() {
-		err := inNetns(t.Ledger, rec, func(inside *device.Namespace) error {
-			return inside.SetLinksDown(func(name string) bool { return name == rec.IfName })
-		})
-		if err != nil {
-			return err
-		}
+	err := inNetns(t.Ledger, rec, func(inside *device.Namespace) error {
+		return inside.SetLinksDown(func(index int, name string) bool { return index == rec.Link && name == rec.IfName })
+	})
+	if err != nil {
+		return err
 	}
 	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
 	wanted := func(item residue.Item) bool {

@@ -75,6 +75,7 @@ type attempt struct {
 	passed bool
 	// rebooted is set for a record of an earlier boot.
 	rebooted bool
+	began    time.Time
 }
 
 // Run undoes an attachment from its record. Rollback, DEL, GC, release and
@@ -83,6 +84,7 @@ type attempt struct {
 func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 	t := &attempt{Attachment: a, why: why, target: &target{Attachment: a, late: why.Trigger.isLate()}}
 	defer t.target.close()
+	t.began = time.Now()
 	found, hurry := a.Rec.State, t.hurries()
 	t.rebooted = a.Observer().Rebooted(a.Rec)
 	a.Rec.BeginRemoval(why.Cause, cmp.Or(why.Since, time.Now()), t.rebooted)
@@ -286,7 +288,7 @@ func (t *attempt) undo(ctx context.Context, position int, hurry bool) error {
 	}
 	if held, is := errors.AsType[guard.HeldBackError](err); is {
 		t.holdBack(position, held)
-		return fmt.Errorf("the DEL of %s waits: %w", name, held)
+		return fmt.Errorf("the DEL of %s waits: %w", name, err)
 	}
 	rec.EndDel(position, time.Since(began), err)
 	if err != nil {

@@ -29,7 +29,9 @@ type Node struct {
 	// All are the namespaces. One is mounted at its Path if it is Named, and otherwise has a process.
 	All []node.Namespace
 	// Pins gives the namespace of each pin.
-	Pins    map[string]kernel.ID
+	Pins map[string]kernel.ID
+	// Files are the paths that exist, and name no namespace.
+	Files   []string
 	Entries []*node.Entry
 	// InCalls are the containers for which a plugin is running, each with its verb.
 	InCalls map[string]string
@@ -53,6 +55,8 @@ func (n *Node) SeesProcessesOf(pids uint64) bool { return pids == View.PID }
 func (n *Node) Blind([]string) error { return nil }
 
 func (n *Node) PinHidden(string) kernel.Answer { return kernel.No }
+
+func (n *Node) Exists(path string) bool { return slices.Contains(n.Files, path) }
 
 func (n *Node) IsLinkless(string) bool { return false }
 
