@@ -1,3 +1,4 @@
+//nolint:revive // Local's methods are documented in Node.
 package node
 
 import (

@@ -1,6 +1,8 @@
 // Package node is the only reader of /proc, mount tables, namespaces, links and
 // the runtimes' caches. It reads when it is asked, and draws no conclusion.
 // What it cannot read is an error or Unknown, never a no.
+//
+//nolint:revive // Local's methods are documented in Node.
 package node
 
 import (
@@ -35,7 +37,7 @@ type Node interface {
 	Namespace(path string) (Namespace, error)
 	// Namespaces reads those that something holds besides pins, such as the one at pinPath.
 	Namespaces(pinPath string, reach Reach) ([]Namespace, error)
-	// ContainersInCalls returns the containers for which a plugin is running, each with its verb. ADD outranks the others.
+	// ContainersInCalls returns the verb for each container for which a plugin is running. ADD outranks the others.
 	ContainersInCalls() (map[string]string, error)
 	// IsLinkless reports whether a device has no network driver.
 	IsLinkless(deviceID string) bool

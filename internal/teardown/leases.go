@@ -1,0 +1,47 @@
+package teardown
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"cni-ledger/internal/claims"
+	"cni-ledger/internal/guard"
+	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/residue"
+	"cni-ledger/state"
+)
+
+// freeEmptyLeases is for a record of an earlier boot. A power cut leaves
+// host-local's newest leases empty, and no DEL finds those.
+func (t *attempt) freeEmptyLeases(ctx context.Context) {
+	rec := t.Rec
+	listing := residue.Leases.List(ctx, residue.ScopeOf(rec))
+	wanted := claims.Set{Key: rec.Key}
+	for _, item := range listing.Items {
+		if item.Empty {
+			wanted.Addresses = append(wanted.Addresses, item.Addresses...)
+		}
+	}
+	if len(wanted.Addresses) == 0 {
+		return
+	}
+	survey := guard.Take(t.Observer(), rec, wanted)
+	if survey.Doubt != nil || survey.KeyTaken {
+		return
+	}
+	outcomes := listing.Remove(ctx, func(item residue.Item) bool {
+		return item.Empty && len(claims.Common(item.Addresses, survey.Addresses)) == 0
+	})
+	var failure error
+	for path, err := range outcomes {
+		failure = cmp.Or(failure, err)
+		if err == nil {
+			key := state.Key{Network: rec.Network}
+			t.Store.Log(state.Event{Time: time.Now(), Op: "lease", Key: key, Note: "freed the empty lease " + path})
+		}
+	}
+	if failure != nil {
+		t.Warn(rec.Key, "empty leases stay on network %s; run `%s audit`: %v", rec.Network, netconf.Type, failure)
+	}
+}
