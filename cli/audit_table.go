@@ -27,6 +27,9 @@ func (s *session) printAudit(report *audit.Report, fixed []audit.Leak, fixing bo
 	for _, item := range report.Unchecked {
 		s.say("Not checked: %s", item.Text)
 	}
+	if report.Waiting > 0 {
+		s.say("Held until a live pod is gone, as `%s` explains: %d", s.suggest("doctor"), report.Waiting)
+	}
 	if report.Young > 0 {
 		s.say("Spared as younger than --min-age: %d", report.Young)
 	}

@@ -77,6 +77,10 @@ func (s *session) addCommand(c command) {
 	body := c.define(flags)
 	flags.AddFlagSet(s.root.PersistentFlags())
 	flags.BoolP("help", "h", false, "print this help")
+	for flag, values := range map[string][]string{"output": {"table", "json"}, "state": stateNames()} {
+		// It fails for a flag that the command lacks.
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
 	switch c.operand {
 	case "SHELL":
 		cmd.ValidArgs = []string{"bash", "zsh", "fish"}

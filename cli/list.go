@@ -96,3 +96,10 @@ func (s *session) printList(records []*state.Record, wholeIDs bool) error {
 	}
 	return rows.Flush()
 }
+
+func stateNames() (names []string) {
+	for _, at := range state.States {
+		names = append(names, string(at))
+	}
+	return names
+}

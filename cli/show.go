@@ -117,7 +117,11 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 		if !rec.HoldHasEnded() {
 			facts.row("Hold ends:", "in "+roughly(time.Until(rec.HoldEnds())))
 		}
-		facts.row("Last error:", rec.LastError)
+		label := "Last error:"
+		if rec.WaitsForPod() {
+			label = "Waiting:"
+		}
+		facts.row(label, rec.LastError)
 	}
 	_ = facts.Flush()
 
@@ -145,7 +149,11 @@ func (s *session) printDetail(rec *state.Record, d detail) error {
 	if d.Verdict == liveness.Dead || d.Verdict == liveness.Abandoned || !rec.RemovingSince.IsZero() {
 		this := []string{"--network", rec.Network, "--ifname", rec.IfName, rec.ContainerID}
 		s.say("")
-		s.say("To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
+		if rec.WaitsForPod() {
+			s.say("It goes on by itself once that pod is out of the way.")
+		} else {
+			s.say("To retry now:  %s", s.suggest(append([]string{"release"}, this...)...))
+		}
 		s.say("To give it up: %s", s.suggest(append([]string{"release", "--force"}, this...)...))
 	}
 	return nil

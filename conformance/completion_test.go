@@ -41,6 +41,7 @@ func TestCompletionInShells(t *testing.T) {
 	}, func(n *Node, shell [2]string) {
 		n.Write(podsFile, "{}")
 		for typed, want := range map[string]string{
+			"list --state stu\t-o js\t":      "list --state stuck -o json",
 			"aud\t--fi\t":                    "audit --fix",
 			"--data-dir /x rel\t--ifn\t":     "--data-dir /x release --ifname",
 			"comp\tz\t":                      "completion zsh",

@@ -113,3 +113,27 @@ func TestAddTriesPredecessorsThatAreBackingOff(t *testing.T) {
 		s.Equal("last\n", s.CLI("list", "-q").Stdout)
 	})
 }
+
+func TestNamesakesLeaveTheirPredecessorsWhileALateDelRuns(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		s.backend = calicoStandIn(s.Node)
+		s.protect(noReaper)
+		pods := s.network("pods", calico.plugin)
+		for _, name := range []string{"a", "b"} {
+			old := s.sandbox("old-"+name, name)
+			s.NoError(pods.add(old))
+			old.Remove()
+		}
+		first, second := s.sandbox("heir-a", "a"), s.sandbox("heir-b", "b")
+		gate, added := s.Hold("calico", "DEL"), make(chan error, 1)
+		go func() { added <- pods.add(first) }()
+		gate.Reached()
+		s.NoError(pods.add(second))
+		s.Equal([]string{"old-a"}, containersOf(only(s.TakeCalls(), "calico", "DEL")))
+		gate.Open()
+		s.NoError(node.Receive(s.Node, added))
+		s.OK(s.Exec(gcNow()))
+		s.Equal([]string{first.ID, second.ID}, s.addresses())
+		s.serves(second)
+	})
+}

@@ -81,6 +81,23 @@ func TestPluginsNamesakeOfAStatefulSet(t *testing.T) {
 	}
 }
 
+func TestPluginsNamesakeTakesTheLinkOfAnUncachedPod(t *testing.T) {
+	t.Parallel()
+	under(t, calico, func(s *site) {
+		s.protect(eager)
+		pods, old, heir := s.network("pods", calico.plugin), s.sandbox("old", "db"), s.sandbox("heir", "db")
+		s.NoError(pods.add(old))
+		// As when a plugin after ours has failed the ADD.
+		s.Sh("rm %s/*", cacheDir)
+		s.NoError(pods.add(heir))
+		old.Remove()
+		if !s.plain() {
+			s.awaitOnly(heir)
+		}
+		s.serves(heir)
+	})
+}
+
 func TestLateDelOfCiliumWaitsForNoNamesake(t *testing.T) {
 	onSites(t, ways, func(s *site) {
 		provideStandIn(s.Node, "cilium-cni", "calico")
@@ -98,7 +115,7 @@ func TestWaitingDelIsNoFailure(t *testing.T) {
 		provideStandIn(s.Node, "unknown", "calico")
 		// A DEL that still fails at maxHold is rightly stuck.
 		s.protect(keys{"orphanGrace": "1s", "maxHold": map[bool]string{false: "2s", true: "1h"}[delFails]})
-		pods := s.network("pods", `{"type":"unknown",`+ipam+`}`)
+		pods := s.network("pods", `{"type":"unknown","ipMasq":true,`+ipam+`}`)
 		old, heir := s.replace(pods, "unknown", "db", delFails)
 		s.Await("the DEL waits", func() bool { return s.metric("waiting_dels") == 1 })
 		if !delFails {
@@ -122,6 +139,7 @@ func TestWaitingDelIsNoFailure(t *testing.T) {
 			}
 		}
 		s.Empty(alarms)
+		s.Contains(s.OK(audit(s.Node)).Stdout, "Held until a live pod is gone")
 		s.Equal(1.0, s.metric("waiting_dels"))
 		s.Equal([]string{heir.ID, old.ID}, s.addresses())
 		s.serves(heir)

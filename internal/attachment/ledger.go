@@ -3,6 +3,7 @@
 package attachment
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
+	"cni-ledger/lock"
 	"cni-ledger/state"
 )
 
@@ -56,4 +58,15 @@ func (l *Ledger) Index() claims.Index { return claims.Index{Store: l.Store} }
 // Observer returns one that has not looked at the node yet.
 func (l *Ledger) Observer() liveness.Observer {
 	return liveness.Observer{Store: l.Store, Node: node.New(l.Multus...), ForRuntime: l.Caller == Runtime}
+}
+
+// TakeTurn keeps apart, between processes, the late DELs of a plugin with a lock for the whole node.
+// It fails with lock.ErrBusy after wait. For a plugin of "" it returns nils.
+func (l *Ledger) TakeTurn(ctx context.Context, plugin string, wait time.Duration) (*lock.Lock, error) {
+	if plugin == "" {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	return lock.Acquire(ctx, l.Store.LockPath("turn."+plugin))
 }

@@ -84,6 +84,8 @@ type Report struct {
 	Unchecked []residue.Gap
 	// Young counts what looks dead, and is spared only for its age.
 	Young int
+	// Waiting counts what the ledger will remove once a live pod is out of the way.
+	Waiting int
 }
 
 // Run looks at the node, and changes nothing.
@@ -104,6 +106,9 @@ func (l *look) judge(minAge time.Duration) {
 			f := all.Judge(item.Leftover, minAge)
 			if f.Young {
 				l.report.Young++
+			}
+			if f.Waits {
+				l.report.Waiting++
 			}
 			if !f.Spared {
 				l.report.Leaks = append(l.report.Leaks, newLeak(source.Kind, item, f))

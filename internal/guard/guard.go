@@ -9,6 +9,7 @@ import (
 
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/state"
 )
 
@@ -98,7 +99,8 @@ func (q Question) rule(s Survey) Ruling {
 	case !q.Safe && s.Successor != "":
 		r.Refusal = Wait(s.Successor)
 	case !q.Safe && s.MaybeNamesake != nil:
-		r.Refusal = Doubt(fmt.Errorf("the %w may be that of a live pod with its name", s.MaybeNamesake))
+		r.Refusal = Doubt(fmt.Errorf("the %w may be that of a live pod with its name; run `%s audit --fix`",
+			s.MaybeNamesake, netconf.Type))
 	case q.ByName && s.NamesakeAllocating:
 		r.Refusal = Wait("the ADD of a pod with its name is in progress")
 	case q.Exclusive && s.Allocating:

@@ -40,6 +40,9 @@ func TestLateDelOnANode(t *testing.T) {
 			n.Start("new", "db", "10.0.0.3").IfName = "lo"
 			damaged("pods-new-eth0")(n)
 		}, "send", "send"},
+		"a stray file": {func(n *nodetest.Node) {
+			n.Unread = []error{&node.FileError{Path: "/cache/README", Err: unread}}
+		}, "send", "send"},
 		"another network's is damaged": {damaged("fast-new-net1"), "send", "send"},
 	} {
 		n := &nodetest.Node{Booted: time.Now().Add(-24 * time.Hour)}

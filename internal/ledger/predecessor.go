@@ -10,6 +10,7 @@ import (
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/teardown"
 	"cni-ledger/lock"
 	"cni-ledger/state"
@@ -22,6 +23,8 @@ type predecessors struct {
 	ledger *attachment.Ledger
 	left   time.Duration
 	tried  map[state.Name]bool
+	// turnWait is how long it waits for the late DEL of another process.
+	turnWait time.Duration
 	// published is set once this call has published its claims.
 	published bool
 	// succeeded and stillFailing say how the teardowns of this call have gone.
@@ -31,7 +34,7 @@ type predecessors struct {
 }
 
 func newPredecessors(l *attachment.Ledger) *predecessors {
-	return &predecessors{ledger: l, left: teardown.DelayLimit, tried: map[state.Name]bool{}}
+	return &predecessors{ledger: l, left: teardown.DelayLimit, tried: map[state.Name]bool{}, turnWait: 500 * time.Millisecond}
 }
 
 // spend runs work within the time that is left.
@@ -139,6 +142,13 @@ func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *stat
 	if p.stillFailing && seen.Attempts > 0 && !needsDevice && !holdsHostResources(l, seen) {
 		return
 	}
+	// Many namesakes at once would each put a DEL before everyone's ADDs.
+	turn, noTurn := l.TakeTurn(ctx, netconf.HostLock(seen), p.turnWait)
+	defer turn.Release()
+	leftToReaper := errors.Is(noTurn, lock.ErrBusy) && !needsDevice
+	if leftToReaper {
+		p.turnWait = 0
+	}
 	a, err := l.Take(ctx, seen.Name(), teardown.DelayLimit)
 	if err != nil {
 		switch now, _ := l.Store.Read(seen.Name()); {
@@ -160,7 +170,10 @@ func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *stat
 	if verdict.MayLive() {
 		return
 	}
-	if ctx.Err() != nil && a.Rec.Attempts > 0 && !needsDevice && !holdsHostResources(l, a.Rec) {
+	if leftToReaper || ctx.Err() != nil && a.Rec.Attempts > 0 && !needsDevice {
+		if holdsHostResources(l, a.Rec) {
+			teardown.FreeHost(l, a.Rec)
+		}
 		retrySoon(a)
 		return
 	}
@@ -180,7 +193,7 @@ func (p *predecessors) tearDown(ctx context.Context, ours claims.Set, seen *stat
 	p.succeeded = true
 }
 
-// retrySoon ends the back-off of a predecessor for which there was no time, as the outage seems to be over.
+// retrySoon ends the back-off of a predecessor for which this call had no time.
 func retrySoon(a *attachment.Attachment) {
 	a.Rec.NextRetry = time.Time{}
 	a.TrySave()

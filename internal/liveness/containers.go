@@ -47,6 +47,8 @@ type container struct {
 	alive bool
 	// unplaced: an entry of it has no namespace that can be looked for.
 	unplaced bool
+	// waits: the ledger owes it a DEL that waits for a live pod.
+	waits bool
 	// added is the time of its newest lease, entry or record.
 	added time.Time
 	// gone is the path of a namespace that it had.
@@ -116,6 +118,7 @@ func (all *Containers) readAttachments() (explained map[uint64]bool) {
 	}
 	for _, rec := range all.Records {
 		c := all.add(claims.Of(rec.Record), rec.Created, rec.MayLive)
+		c.waits = c.waits || rec.WaitsForPod()
 		c.gone, c.reachable = cmp.Or(c.gone, rec.Netns.Path), append(c.reachable, rec.Network)
 		explained[rec.Netns.ID.Inode] = explained[rec.Netns.ID.Inode] || rec.MayLive
 	}

@@ -3,7 +3,9 @@ package liveness
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"cni-ledger/internal/claims"
@@ -24,7 +26,9 @@ func (o Observer) MayHidePod(err error) bool {
 	if !isFile || kernel.Absent(err) {
 		return err != nil && !kernel.Absent(err)
 	}
-	return !errors.Is(file.Err, node.ErrNotAFile) && !earlierBoot(file.Written, o.Node.BootTime())
+	// A runtime names its files NETWORK-ID-IFNAME.
+	isStray := errors.Is(file.Err, node.ErrNotAFile) || strings.Count(filepath.Base(file.Path), "-") < 2
+	return !isStray && !earlierBoot(file.Written, o.Node.BootTime())
 }
 
 // NamespaceOf returns the inode of the namespace that the entry's path names now, or 0.

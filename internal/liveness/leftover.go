@@ -28,7 +28,8 @@ type Leftover struct {
 // A Finding is the verdict on a leftover.
 type Finding struct {
 	// Spared: it may be a live pod's. Young: that is only for its age.
-	Spared, Young bool
+	// Waits: it is not, but its DEL is held back for one, which is no leak.
+	Spared, Young, Waits bool
 	// Network, ContainerID, Pod and Since say more of its owner than the leftover may.
 	Network, ContainerID, Pod string
 	Since                     time.Time
@@ -50,6 +51,8 @@ func (all *Containers) Judge(l Leftover, minAge time.Duration) Finding {
 	case l.Unreadable:
 	case namesakeLives || c.alive || c.unplaced || inUse:
 		return Finding{Spared: true}
+	case c.waits:
+		return Finding{Spared: true, Waits: true}
 	case all.isYoung(c.added, minAge) || all.isYoung(l.Written, minAge):
 		return Finding{Spared: true, Young: true}
 	}

@@ -73,7 +73,7 @@ func TestStillDead(t *testing.T) {
 func TestEarlierBoot(t *testing.T) {
 	s, o := newScene(t)
 	for written, want := range map[time.Time]bool{s.Booted.Add(-time.Second): true, s.Booted.Add(time.Second): false, {}: false} {
-		if hides := o.MayHidePod(&node.FileError{Written: written}); hides == want {
+		if hides := o.MayHidePod(&node.FileError{Path: s.entry.Path, Written: written}); hides == want {
 			t.Errorf("a damaged entry of %v may hide a pod: %v", written, hides)
 		}
 		s.entry.Written = written
@@ -85,7 +85,7 @@ func TestEarlierBoot(t *testing.T) {
 
 func TestAnUnreadEntryIsUnknown(t *testing.T) {
 	s, o := newScene(t)
-	s.Entries, s.Unread = nil, []error{&node.FileError{Err: errUnread}}
+	s.Entries, s.Unread = nil, []error{&node.FileError{Path: s.entry.Path, Err: errUnread}}
 	for name, got := range map[string]kernel.Answer{
 		"AddedWithoutUs": o.AddedWithoutUs(s.rec.Key, s.Booted),
 		"LiveWithoutUs":  o.LiveWithoutUs(s.rec.Key),

@@ -45,6 +45,9 @@ func Gather(store state.Store) ([]Family, error) {
 		if rec.LastError != "" && !rec.OnlyWaits() {
 			failing++
 		}
+		if rec.ResidueWaits != "" {
+			waiting++
+		}
 		for _, position := range rec.Owed() {
 			if rec.Steps[position].Waiting != "" {
 				waiting++

@@ -20,7 +20,7 @@ type Traits struct {
 	EmptyPathHitsDevice bool
 	// Forgets: a DEL that fails may drop what it had to undo, so that the next one does nothing.
 	Forgets bool
-	// FindsPodByName: DEL spares a namesake, but only once that one's ADD has noted its container ID.
+	// FindsPodByName: a namesake's ADD takes its link away. DEL spares that pod only once the ADD has noted its ID.
 	FindsPodByName bool
 	// LocksHost: each call holds one lock for the whole node while it waits for an API.
 	LocksHost bool
@@ -204,11 +204,12 @@ func HostLock(rec *state.Record) string {
 	return ""
 }
 
-// MakesRules reports whether a delegate of the chain is known to make NAT or filter rules.
+// MakesRules reports whether a delegate of the chain may make the rules of the reference
+// plugins. An unknown one may call those.
 func MakesRules(chain *state.Chain, d state.Delegate) bool {
 	traits := TraitsOf(d.Type)
 	if !traits.MakesRules || traits.RulesKey == "" {
-		return traits.MakesRules
+		return traits.MakesRules || !traits.SafeLateDel
 	}
 	value := keysOf(Input("", chain, d)).value(traits.RulesKey)
 	return value != nil && string(value) != "false"

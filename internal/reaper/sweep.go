@@ -70,6 +70,11 @@ func (s sweeper) SetLinksDown(plan Outcome) { teardown.SetLinksDown(s.Ledger, pl
 
 // Reap acts on a name, by a plan made anew under its lock.
 func (s sweeper) Reap(ctx context.Context, planned Outcome) Outcome {
+	if planned.Action == TearDown && !planned.Record.HoldIsOver(time.Now()) {
+		// Whoever keeps the turn for longer hangs.
+		turn, _ := s.TakeTurn(ctx, planned.hostLock, hangsAfter)
+		defer turn.Release()
+	}
 	a, err := s.Take(ctx, planned.Name, 0)
 	if err != nil {
 		planned.Verdict, planned.Action = liveness.Busy(), Keep

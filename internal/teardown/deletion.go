@@ -215,6 +215,7 @@ func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 	_, err := d.RunCall(ctx, c)
 	if err != nil && c.Plugin == "" {
 		d.failed, d.Rec.DelFailed = true, true
+		d.Rec.Steps[d.position].Error = state.ErrorText(err)
 	}
 	return err
 }

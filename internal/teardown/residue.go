@@ -18,12 +18,13 @@ import (
 )
 
 // removeResidue removes the leases and rules that are left though every DEL has succeeded. A
-// success after a failure or a reboot proves little, as the plugin may have forgotten what it had
-// to undo. Until maxHold it fails if one may be left, and after that only while a live pod is in the way.
+// success proves little after a failure, when the plugin may have forgotten what it had to undo, or
+// after a reboot or maxHold, when it had no link to go by.
+// Until maxHold it fails if one may be left, and after that only while a live pod is in the way.
 func (t *attempt) removeResidue(ctx context.Context) error {
 	rec := t.Rec
 	hasFailed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.DelFailures > 0 })
-	if !rec.DelFailed && !hasFailed && !t.rebooted {
+	if !rec.DelFailed && !hasFailed && !t.rebooted && !rec.HoldHasEnded() {
 		return nil
 	}
 	limit := time.Minute
@@ -55,7 +56,7 @@ func (t *attempt) removeResidue(ctx context.Context) error {
 	switch {
 	case isHeld && !held.InDoubt:
 		rec.ResidueWaits = held.Error()
-		return fmt.Errorf("what its DELs have left waits: %w", held)
+		return fmt.Errorf("its DELs have left a lease or rules, whose removal waits: %w", held)
 	case errors.As(err, new(guard.NotOursError)):
 	case err != nil && !rec.HoldIsOver(time.Now()):
 		return fmt.Errorf("remove the leases and rules that its DELs have left: %w", err)

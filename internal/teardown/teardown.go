@@ -154,6 +154,9 @@ func (t *attempt) prepare(found state.State) {
 	t.target.inspect()
 	// A new ADD under the key needs the old one's DEL, whoever took its link.
 	bypassed := found == state.Attached && rec.LinkLeft && rec.IdleSince.IsZero()
+	bypassed = bypassed && !slices.ContainsFunc(rec.Chain.Delegates, func(d state.Delegate) bool {
+		return netconf.TraitsOf(d.Type).FindsPodByName // A namesake may have taken it.
+	})
 	rec.Bypassed = (rec.Bypassed || bypassed) && (trigger == Unasked || trigger == Command)
 	if later := t.why.CallerChain; later != nil && len(later.Delegates) > 0 {
 		for position := range rec.Steps {
