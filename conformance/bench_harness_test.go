@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,13 +61,22 @@ func subjects(n *Node, chain ...string) []subject {
 	if os.Getenv("MULTUS_BIN") != "" {
 		all = append(all, subject{"multus", "Multus thin"})
 	}
+	if released := os.Getenv("RELEASED_BIN"); released != "" {
+		n.Write(node.ConfDir+"/released.conflist", conflist("1.1.0", "released", ledger(nil, chain...)))
+		n.Write(node.ConfDir+"/released-shims.conflist", conflist("1.1.0", "released-shims", chain...))
+		n.Sh("cp -a %[1]s %[1]s-released; ln -sf %[2]s %[1]s-released/cni-ledger", benchBin, released)
+		all = append(all, subject{"released", "the earlier release"}, subject{"released-shims", "the earlier release, through shims"})
+	}
 	return all
 }
 
 func (s subject) command(n *Node, verb string, pod Pod, hostPort int) *exec.Cmd {
-	path := benchBin
-	if dir := map[string]string{"shims": "/ledger.d:", "bare-shims": "/bare.d:"}[s.name]; dir != "" {
-		path = benchBin + dir + benchBin
+	path, way := benchBin, strings.TrimPrefix(s.name, "released-")
+	if strings.HasPrefix(s.name, "released") {
+		path += "-released"
+	}
+	if dir := map[string]string{"shims": "/ledger.d:", "bare-shims": "/bare.d:"}[way]; dir != "" {
+		path = path + dir + path
 	}
 	return n.CNITool(verb, s.name, pod, "CNI_PATH="+path, "CNI_ARGS="+os.Getenv("CNI_ARGS"),
 		fmt.Sprintf(`CAP_ARGS={"portMappings":[{"hostPort":%d,"containerPort":80,"protocol":"tcp"}]}`, hostPort))
@@ -146,4 +156,15 @@ func direct(plugin, verb, config string, pod Pod) *exec.Cmd {
 	cmd.Path = filepath.Join(benchBin, plugin)
 	cmd.Args, cmd.Env = []string{cmd.Path}, append(cmd.Env, "CNI_PATH="+benchBin)
 	return cmd
+}
+
+func compareWithReleased(n *Node, all []subject, times []lifecycleTimes) {
+	byName := map[string][]float64{}
+	for i, s := range all {
+		byName[s.name] = times[i].once
+	}
+	if byName["released"] != nil {
+		n.Report("  against the earlier release, wrapped: %s", paired(byName["ledger"], byName["released"]))
+		n.Report("  against the earlier release, through shims: %s", paired(byName["shims"], byName["released-shims"]))
+	}
 }

@@ -34,6 +34,7 @@ func TestBenchLifecycle(t *testing.T) {
 			n.Report("  %s: ADD + DEL %s", s.label, paired(times[i+1].once, times[0].once))
 			n.Report("  %s: with the repeated DEL %s", s.label, paired(times[i+1].repeated, times[0].repeated))
 		}
+		compareWithReleased(n, all, times)
 
 		configs := map[string]string{"cni-ledger": entry(nil, bridge, portmap)}
 		if os.Getenv("MULTUS_BIN") != "" {
@@ -59,6 +60,7 @@ func TestBenchNoop(t *testing.T) {
 			n.Report("  %s: ADD + DEL %s, which adds %.1f ms", s.label,
 				paired(times[i+1].once, times[0].once), quantile(times[i+1].once, 0.5)-quantile(times[0].once, 0.5))
 		}
+		compareWithReleased(n, all, times)
 	})
 }
 
