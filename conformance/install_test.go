@@ -29,6 +29,8 @@ func TestWrapInPlace(t *testing.T) {
 		n.Equal(printed, n.Read("/run/real/pods.json"))
 		n.Equal("640", n.Sh("stat -c %%a /run/real/pods.json"))
 
+		// The reaper must not get to the dead pod before release does.
+		n.Write(podsFile, strings.Replace(printed, `"dataDir"`, `"orphanGrace":"1h","dataDir"`, 1))
 		live, dead, other := n.Pod("live"), n.Pod("dead"), n.Pod("other")
 		n.OK(n.Exec(n.CNITool("add", "pods", live)))
 		n.OK(n.Exec(n.CNITool("add", "pods", dead)))
