@@ -217,3 +217,20 @@ func TestFlannelGetsNoPlainFile(t *testing.T) {
 		s.Clean()
 	})
 }
+
+func TestResidueDoesNotWaitForWhatServesALivePod(t *testing.T) {
+	onSites(t, ways, func(s *site) {
+		s.protect(noReaper)
+		pods, old := s.network("pods", staticBridge, firewall), s.Pod("old")
+		s.NoError(pods.add(old))
+		s.reboot()
+		heir := s.Pod("heir")
+		s.NoError(s.bypass("pods", staticBridge, firewall).add(heir))
+		again := s.PodAt(old.ID, "/run/netns/again").On("eth1")
+		s.NoError(s.bypass("other", strings.NewReplacer("10.88.", "10.89.", "cni0", "cni1").Replace(bridge)).add(again))
+		rules := node.Rules()
+		s.OK(s.Exec(gcNow()))
+		s.Empty(node.Records())
+		s.Equal(rules, node.Rules())
+	})
+}

@@ -76,6 +76,15 @@ func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, 
 	_ = t.BeginCall(state.CallInfo{Late: true})
 	defer t.EndCall()
 	ruling := guard.AskResidue(t.Observer(), rec, addresses, t.why.Trigger == Rollback || t.why.Trigger == Replacement)
+	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
+	wanted := func(item residue.Item) bool {
+		mayServeAnother := item.ByAddress && (failures != nil || len(claims.Common(item.Addresses, leased)) > 0)
+		return item.IsOf(own) && !mayServeAnother && len(claims.Common(item.Addresses, ruling.Omit)) == 0
+	}
+	// What serves a live pod is no residue, and nothing to wait for.
+	if !slices.ContainsFunc(listings, func(l residue.Listing) bool { return slices.ContainsFunc(l.Items, wanted) }) {
+		return nil
+	}
 	if ruling.Refusal != nil {
 		return ruling.Refusal
 	}
@@ -85,11 +94,6 @@ func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, 
 	})
 	if err != nil {
 		return err
-	}
-	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
-	wanted := func(item residue.Item) bool {
-		mayServeAnother := item.ByAddress && (failures != nil || len(claims.Common(item.Addresses, leased)) > 0)
-		return item.IsOf(own) && !mayServeAnother && len(claims.Common(item.Addresses, ruling.Omit)) == 0
 	}
 	var removalFailures error
 	for _, listing := range listings {
