@@ -227,6 +227,13 @@ func (i *Intent) Pod() (namespace, name string) {
 	return pod.Namespace, pod.Name
 }
 
+// IsSandbox reports whether the container is a Kubernetes sandbox, whose ID is never used again.
+// podman sets the pod's name too, and its older releases give the same text as the namespace.
+func (i *Intent) IsSandbox() bool {
+	pod := i.PodRef()
+	return pod.Name != "" && pod.Namespace != "" && (pod.UID != "" || pod.Namespace != pod.Name)
+}
+
 // A PodRef names a Kubernetes pod.
 type PodRef struct {
 	Namespace string `json:"namespace,omitempty"`
