@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"internal/attachment", "internal/guard", "internal/residue", "internal/console"},
 	{"internal/liveness", "internal/node/nodetest"},
 	{"internal/node"},
-	{"internal/claims", "internal/multus", "internal/device"},
+	{"internal/claims", "internal/multus", "internal/device", "internal/presence"},
 	{"internal/netconf"},
 	{"state", "plugin/delegate", "internal/hostlocal", "internal/host"},
 	{"state/pin"},

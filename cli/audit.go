@@ -15,6 +15,7 @@ func defineAudit(flags *pflag.FlagSet) action {
 	fix := flags.Bool("fix", false, "give back what has leaked")
 	minAge := flags.Duration("min-age", 5*time.Minute, "spare whatever is younger")
 	counts := flags.Bool("counts", false, "print only each network's numbers, as JSON")
+	defineRestarted(flags)
 	defineFormat(flags)
 	defineDirs(flags)
 	return func(s *session) error {

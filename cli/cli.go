@@ -35,7 +35,17 @@ type session struct {
 }
 
 func (s *session) ledger() *attachment.Ledger {
-	return &attachment.Ledger{Store: s.store, Messages: s.messages()}
+	return &attachment.Ledger{Store: s.store, Messages: s.messages(), Restarted: s.restarted()}
+}
+
+func defineRestarted(flags *pflag.FlagSet) {
+	flags.Bool("restarted", false, "say that this node is a container, as under kind or k3d, and has restarted")
+}
+
+// restarted is false for a command that lacks the flag.
+func (s *session) restarted() bool {
+	given, _ := s.flags.GetBool("restarted")
+	return given
 }
 
 // messages takes what delegates print.

@@ -20,6 +20,7 @@ func (s *session) installer() *install.Session {
 	in.BinDir, _ = s.flags.GetString("bin-dir")
 	in.ConfDir, _ = s.flags.GetString("conf-dir")
 	in.Force, _ = s.flags.GetBool("force")
+	in.Restarted = s.restarted()
 	return in
 }
 
@@ -50,6 +51,7 @@ func defineUninstall(flags *pflag.FlagSet) action {
 
 func defineAdopt(flags *pflag.FlagSet) action {
 	defineDirs(flags)
+	defineRestarted(flags)
 	return func(s *session) error { return s.installer().Adopt() }
 }
 

@@ -22,6 +22,7 @@ func defineGC(flags *pflag.FlagSet) action {
 	dryRun := flags.Bool("dry-run", false, "say what would be done, and change nothing")
 	grace := flags.Duration("grace", 0,
 		"how long a namespace must have been abandoned (default: each record's orphanGrace)")
+	defineRestarted(flags)
 	return func(s *session) error {
 		policy := reaper.Policy{DryRun: *dryRun}
 		if *grace < 0 {

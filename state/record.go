@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state/pin"
 )
 
@@ -47,6 +48,8 @@ type Intent struct {
 	Created time.Time `json:"created"`
 	BootID  string    `json:"bootID"`
 	Options Options   `json:"options"`
+	// Host is zero in the records of the first releases.
+	Host kernel.Host `json:"host,omitzero"`
 	// Netns has no ID if there was no namespace that delegates may be given.
 	Netns pin.Ref `json:"netns"`
 	Pin   string  `json:"pin"`
@@ -120,6 +123,10 @@ type Progress struct {
 	LinkLeft bool `json:"linkLeft,omitempty"`
 	// Bypassed is set if the link had left before any DEL came to us.
 	Bypassed bool `json:"bypassed,omitempty"`
+	// Moved is set while the link is known to live on in another namespace.
+	Moved bool `json:"moved,omitempty"`
+	// LeasesChecked is set once the empty leases of the record's boot have been freed.
+	LeasesChecked bool `json:"leasesChecked,omitempty"`
 	// Vacated is set once a teardown has been left unfinished in an abandoned namespace.
 	Vacated bool `json:"vacated,omitempty"`
 	// SentHome is set once the ledger itself has moved a device to the host.
@@ -187,10 +194,11 @@ type CallInfo struct {
 
 // A Call is what finds the processes of a delegate call again.
 type Call struct {
-	Token   string `json:"token"`
-	PID     int    `json:"pid,omitempty"`
-	Session int    `json:"session,omitempty"`
-	Start   uint64 `json:"start,omitempty"`
+	Token   string    `json:"token"`
+	PID     int       `json:"pid,omitempty"`
+	Session int       `json:"session,omitempty"`
+	Start   uint64    `json:"start,omitempty"`
+	Stdio   [3]uint64 `json:"stdio,omitzero"`
 }
 
 // NewProgress returns a progress in which all the delegates are at one stage.

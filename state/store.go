@@ -207,6 +207,9 @@ func (s Store) NamesAndPins() ([]Name, error) {
 	return slices.Compact(slices.Sorted(slices.Values(append(names, pins...)))), errors.Join(err, pinErr)
 }
 
+// IsDrafting reports whether a process is writing the record now. It may be another machine's.
+func (s Store) IsDrafting(name Name) bool { return lock.Held(s.RecordPath(name) + draftSuffix) }
+
 // Drafts lists the records that are being written, or whose writer was killed.
 func (s Store) Drafts() ([]Name, error) { return namesIn(s.recordsDir(), "", draftSuffix) }
 

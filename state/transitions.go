@@ -40,6 +40,15 @@ func (r *Record) EndAdd(position int, result json.RawMessage, took time.Duration
 	}
 }
 
+// RepeatAdd forgets the ADD of the delegate that made the link, which has had its DEL. previous is its prevResult.
+func (r *Record) RepeatAdd(previous json.RawMessage) {
+	r.Steps[r.Owner], r.Result = Step{Stage: Pending}, previous
+	r.Link, r.LinkChecked, r.LinkLeft = 0, false, false
+}
+
+// AwaitsDel reports whether the ADD has succeeded, and neither a DEL nor a teardown has followed.
+func (r *Record) AwaitsDel() bool { return r.State == Attached && r.IdleSince.IsZero() }
+
 // NoteLink records the index that the ifname has after a delegate's ADD, or 0.
 func (r *Record) NoteLink(position, index int) {
 	if r.Link == 0 && index != 0 {

@@ -43,6 +43,10 @@ type Ledger struct {
 	CNIPath string
 	// Multus is what the node's configs say of it, if the caller has read them.
 	Multus []multus.Settings
+	// Restarted is the operator's word that the node is a container, and has restarted.
+	Restarted bool
+	// Adding is the container whose ADD this process is answering, or "".
+	Adding string
 }
 
 // Warn tells the caller, and the event log.
@@ -57,7 +61,9 @@ func (l *Ledger) Index() claims.Index { return claims.Index{Store: l.Store} }
 
 // Observer returns one that has not looked at the node yet.
 func (l *Ledger) Observer() liveness.Observer {
-	return liveness.Observer{Store: l.Store, Node: node.New(l.Multus...), ForRuntime: l.Caller == Runtime}
+	return liveness.Observer{
+		Store: l.Store, Node: node.New(l.Multus...), ForRuntime: l.Caller == Runtime, Restarted: l.Restarted,
+	}
 }
 
 // TakeTurn keeps apart, between processes, the late DELs of a plugin with a lock for the whole node.

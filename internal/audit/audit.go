@@ -28,6 +28,8 @@ type Auditor struct {
 	CNIPath string
 	// MinAge spares whatever is younger.
 	MinAge time.Duration
+	// Restarted is the operator's word that the node is a container, and has restarted.
+	Restarted bool
 	// Messages gets warnings, and what plugins say on stderr.
 	Messages io.Writer
 	// Unread says what of the configs could not be read.
@@ -40,6 +42,7 @@ type Auditor struct {
 // New returns the auditor of the node whose configs the session finds.
 func New(s *install.Session, minAge time.Duration) *Auditor {
 	a := &Auditor{Stores: []state.Store{s.Store}, MinAge: minAge, Messages: console.Lines{To: s.Stderr}}
+	a.Restarted = s.Restarted
 	if err := s.Locate(); err != nil {
 		a.Unread = append(a.Unread, err)
 	}

@@ -61,6 +61,7 @@ func (f *fixer) sendDels(ctx context.Context, l *look, leaks []Leak) {
 		var tornDown []state.Delegate
 		for _, rec := range d.records {
 			owner := &attachment.Ledger{Store: rec.Store, Messages: f.Messages, Multus: multus.SettingsIn(f.Networks)}
+			owner.Restarted = f.Restarted
 			if err := teardown.Release(ctx, owner, rec.Key, teardown.ReleaseOptions{}); err != nil {
 				f.failures[d.ContainerID] = err
 			} else {
@@ -86,7 +87,7 @@ func (f *fixer) reclaim(ctx context.Context, entry *node.Entry, tornDown []state
 		config.Store = f.Stores[0]
 	}
 	request := ledger.ForEntry(entry, config, f.CNIPath)
-	request.Messages, request.Multus = f.Messages, multus.SettingsIn(f.Networks)
+	request.Messages, request.Multus, request.Restarted = f.Messages, multus.SettingsIn(f.Networks), f.Restarted
 	isPresent := func(plugin string) bool {
 		_, err := delegate.Find(plugin, request.CNIPath)
 		return err == nil

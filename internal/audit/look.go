@@ -29,7 +29,8 @@ type look struct {
 
 // observer returns one that has not looked at the node yet.
 func (a *Auditor) observer(store state.Store) liveness.Observer {
-	return liveness.Observer{Store: store, Node: cmp.Or[node.Node](a.node, node.New(multus.SettingsIn(a.Networks)...))}
+	n := cmp.Or[node.Node](a.node, node.New(multus.SettingsIn(a.Networks)...))
+	return liveness.Observer{Store: store, Node: n, Restarted: a.Restarted}
 }
 
 // look reads in the order in which a pod that starts meanwhile cannot be
@@ -78,7 +79,7 @@ func (a *Auditor) look() (*look, error) {
 
 func (a *Auditor) findPods(files []string) (busy map[string]bool, namespaces []node.Namespace, err error) {
 	n := a.observer(a.Stores[0]).Node
-	if err := n.Blind(files); err != nil {
+	if err := a.observer(a.Stores[0]).Blind(files, a.Stores[1:]...); err != nil {
 		return nil, nil, err
 	}
 	inCalls, err := n.ContainersInCalls()
@@ -117,7 +118,7 @@ func (a *Auditor) read() *look {
 }
 
 func (l *look) readCache(o liveness.Observer) {
-	l.snapshot.Booted = o.Node.BootTime()
+	l.snapshot.Booted = o.Node.BootMark()
 	for e, err := range o.Node.Cache() {
 		if err != nil {
 			l.scope.Unread = append(l.scope.Unread, err)
@@ -140,7 +141,12 @@ func (l *look) readRecords(o liveness.Observer) {
 		l.gaps = append(l.gaps, residue.Gap{Text: "the ledger: " + err.Error()})
 	}
 	for _, rec := range records {
-		recorded := liveness.Recorded{Record: rec, Store: o.Store, MayLive: o.PodMayLive(rec)}
+		origin := o.Origin(rec)
+		recorded := liveness.Recorded{Record: rec, Store: o.Store, MayLive: o.PodMayLive(rec), Rebooted: origin.IsPast()}
+		if origin == liveness.OtherNetwork || origin == liveness.OtherMachine {
+			text := rec.Network + ": pods whose records cannot be judged from here: " + o.Judge(rec).Reason
+			l.gaps = append(l.gaps, residue.Gap{Network: rec.Network, Text: text})
+		}
 		l.snapshot.Records = append(l.snapshot.Records, recorded)
 		l.addChain(rec.Network, rec.Chain)
 	}

@@ -1,4 +1,4 @@
-// Package claims says what of an attachment can pass to another pod: its key, its
+// Package claims says what of an attachment can pass to another pod: its container ID, its
 // pod's name, an address, its MAC or its device. Its index finds the records that share one.
 package claims
 
@@ -46,7 +46,7 @@ func New(intent *state.Intent, shown Result) Set {
 	return s
 }
 
-// IsEmpty reports whether the key is the only claim.
+// IsEmpty reports whether the container ID is the only claim.
 func (s Set) IsEmpty() bool { return len(s.hashes()) == 0 }
 
 // Covers reports whether the set has each of the other's claims.
@@ -54,9 +54,14 @@ func (s Set) Covers(other Set) bool {
 	return len(Common(other.hashes(), s.hashes())) == len(other.hashes())
 }
 
-// Shares reports whether the sets have a claim besides the key in common.
+// Shares reports whether the sets have a claim besides the container ID in common.
 func (s Set) Shares(other Set) bool {
 	return s.SharesName(other) || s.SharesAddress(other) || s.SharesDevice(other) || len(Common(s.MACs, other.MACs)) > 0
+}
+
+// SharesID reports whether the sets have one container ID. That is a clash only between two namespaces.
+func (s Set) SharesID(other Set) bool {
+	return s.ContainerID != "" && s.ContainerID == other.ContainerID
 }
 
 // SharesAddress reports whether the sets have an address in common.

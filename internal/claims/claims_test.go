@@ -105,3 +105,27 @@ func TestIndexThatIsWhole(t *testing.T) {
 	index.Publish("", index.Entry(record("orphan", "", `{}`, result(8))))
 	expectThree()
 }
+
+func TestTheGuardFindsAnIDThatAnEarlierReleaseDidNotIndex(t *testing.T) {
+	store := state.Store{DataDir: t.TempDir() + "/data", RunDir: t.TempDir() + "/run"}
+	if err := errors.Join(store.PrepareDataDir(), store.PrepareRunDir()); err != nil {
+		t.Fatal(err)
+	}
+	index := Index{store}
+	for _, network := range []string{"old", "new"} {
+		rec := record("web", "", `{}`, `{"ips":[{"address":"10.0.0.2/24"}]}`)
+		rec.Network = network
+		file, err := store.Create(rec, false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		file.Close()
+		earlier := index.prefix(rec.Name()) + strings.Join(Of(rec).hashes(), "")
+		index.Publish("", map[string]string{"old": earlier, "new": index.Entry(rec)}[network])
+	}
+	for id, want := range map[string]int{"web": 2, "db": 0} {
+		if rivals, err := index.Rivals(Of(record(id, "", `{}`, "")), InAllocation); len(rivals) != want || err != nil {
+			t.Errorf("%s: got %v, %v", id, rivals, err)
+		}
+	}
+}

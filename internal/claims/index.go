@@ -27,6 +27,9 @@ type Index struct{ Store state.Store }
 
 const hashDigits = 8
 
+// listsID starts each entry that has the hash of its container ID. Those of the first releases lack both.
+const listsID = "00000001"
+
 func (x Index) dir() string { return filepath.Join(x.Store.RunDir, "claims") }
 
 // prefix starts an entry as it does a pin, which keeps apart ledgers that share a runDir.
@@ -73,7 +76,7 @@ func (p Phase) holds(rec *state.Record) bool {
 
 // Entry returns the name of the entry that describes the record as it is now.
 func (x Index) Entry(rec *state.Record) string {
-	hashes := Of(rec).hashes()
+	hashes := append([]string{listsID, hash("container", rec.ContainerID)}, Of(rec).hashes()...)
 	for _, phase := range []Phase{InAllocation, InExclusiveDel} {
 		if phase.holds(rec) {
 			hashes = append(hashes, hash(string(phase), rec.Network))
@@ -137,12 +140,16 @@ func (x Index) list() map[state.Name][]string {
 	return entries
 }
 
-// Rivals returns the other records that share a claim with the set, and those of
+// Rivals returns the other records that share a claim or the container ID with the set, and those of
 // its network that are in the phase. The error names the records that may be
 // among them and may be live, but cannot be read.
 func (x Index) Rivals(s Set, phase Phase) (rivals []*state.Record, err error) {
-	wanted := append(s.hashes(), hash(string(phase), s.Network))
-	candidates, err := x.candidates(wanted)
+	wanted := append(s.hashes(), hash(string(phase), s.Network), hash("container", s.ContainerID))
+	// The guard must miss no live pod. An ADD may miss a predecessor, whose late DELs then wait.
+	needsEveryID := phase == InAllocation && s.ContainerID != ""
+	candidates, err := x.candidates(func(hashes []byte) bool {
+		return containsAny(hashes, wanted) || needsEveryID && !bytes.HasPrefix(hashes, []byte(listsID))
+	})
 	delete(candidates, s.Name())
 	for _, name := range slices.Sorted(maps.Keys(candidates)) {
 		indexed := candidates[name]
@@ -150,15 +157,18 @@ func (x Index) Rivals(s Set, phase Phase) (rivals []*state.Record, err error) {
 		if readErr != nil && x.Store.HasPin(name) && (indexed || name.InNetwork(s.Network)) {
 			err = errors.Join(err, readErr)
 		}
-		if rec != nil && (s.Shares(Of(rec)) || rec.Network == s.Network && phase.holds(rec)) {
+		if rec == nil {
+			continue
+		}
+		if theirs := Of(rec); s.SharesID(theirs) || s.Shares(theirs) || rec.Network == s.Network && phase.holds(rec) {
 			rivals = append(rivals, rec)
 		}
 	}
 	return rivals, err
 }
 
-// candidates returns the records whose entry has one of the hashes, as true, and those with no entry, as false.
-func (x Index) candidates(wanted []string) (map[state.Name]bool, error) {
+// candidates returns the records whose entry has the wanted hashes, as true, and those with no entry, as false.
+func (x Index) candidates(wanted func(hashes []byte) bool) (map[state.Name]bool, error) {
 	candidates, tag := map[state.Name]bool{}, []byte(strings.TrimSuffix(x.prefix(""), "."))
 	// The sum is 0 if both directories have the same names, as they do between operations.
 	seed, sum := maphash.MakeSeed(), uint64(0)
@@ -166,7 +176,7 @@ func (x Index) candidates(wanted []string) (map[state.Name]bool, error) {
 	listErr := dirscan.Each(x.dir(), func(file []byte) {
 		if rest, ours := bytes.CutPrefix(file, tag); ours {
 			name, hashes, _ := bytes.Cut(rest, []byte("."))
-			if sum -= maphash.Bytes(seed, name); containsAny(hashes, wanted) {
+			if sum -= maphash.Bytes(seed, name); wanted(hashes) {
 				candidates[state.Name(name)] = true
 			}
 		}
@@ -178,7 +188,7 @@ func (x Index) candidates(wanted []string) (map[state.Name]bool, error) {
 	names, err := x.Store.Names()
 	entries := x.list()
 	for _, name := range names {
-		if hashes, indexed := entries[name]; !indexed || containsAny([]byte(strings.Join(hashes, "")), wanted) {
+		if hashes, indexed := entries[name]; !indexed || wanted([]byte(strings.Join(hashes, ""))) {
 			candidates[name] = indexed
 		}
 	}

@@ -38,6 +38,10 @@ func Refused(err error) bool {
 type Question struct {
 	// Late: the plain chain would not be sending it now.
 	Late bool
+	// InOwnAdd: it is part of an ADD for the same container.
+	InOwnAdd bool
+	// MayHaveMoved: its link has left the namespace, and not by a DEL of ours.
+	MayHaveMoved bool
 	// Safe: the delegate goes by container ID, CNI_NETNS and prevResult alone.
 	Safe bool
 	// Exclusive: it is late, and the delegate's ADD runs before a new pod's address is known.
@@ -66,7 +70,11 @@ type Ruling struct {
 	Refusal       error
 	Omit          []netip.Addr
 	WithholdNetns bool
+	// Moved is set if the link lives on in another namespace.
+	Moved bool
 }
+
+const addHasID = "an ADD with its container ID is in progress"
 
 // Ask gives the ruling on a DEL of the record. An ordinary one is spared the look at the node.
 func (q Question) Ask(o liveness.Observer, rec *state.Record) Ruling {
@@ -74,7 +82,17 @@ func (q Question) Ask(o liveness.Observer, rec *state.Record) Ruling {
 	if !q.Late && (!extra || claims.Of(rec).IsEmpty()) {
 		return q.rule(Survey{})
 	}
-	return q.rule(Take(o, rec, claims.Of(rec)))
+	var adding bool
+	var callsErr error
+	if q.Late && !q.InOwnAdd && !rec.IsSandbox() {
+		_, adding, callsErr = addsInProgress(o, rec)
+	}
+	s := take(o, rec, claims.Of(rec), q.Late && q.MayHaveMoved)
+	s.Doubt = errors.Join(s.Doubt, callsErr)
+	if adding {
+		s.IDTaken = addHasID
+	}
+	return q.rule(s)
 }
 
 // rule holds back a DEL that the plain chain would send too only if that is certain to
@@ -83,10 +101,13 @@ func (q Question) rule(s Survey) Ruling {
 	r := Ruling{Omit: s.Addresses, WithholdNetns: q.DeviceGone || q.DeviceLeft && s.DeviceTaken}
 	r.WithholdNetns = r.WithholdNetns || q.ExtraNetns && !q.Safe && (s.Successor != "" || s.MaybeNamesake != nil)
 	r.WithholdNetns = r.WithholdNetns && !q.NeedsPath
+	r.Moved = s.MovedTo != ""
 	hitsDevice := q.NeedsPath && q.NoPath
 	switch {
 	case q.Late && s.KeyTaken:
 		r.Refusal = NotOursError{errors.New("a live pod has its key")}
+	case q.Late && r.Moved:
+		r.Refusal = Wait("its link lives on in the namespace " + s.MovedTo)
 	case s.DeviceTaken && (hitsDevice || q.Late && q.StalePath):
 		r.Refusal = Wait("a live pod has its device")
 	case hitsDevice && !q.DeviceOnHost:
@@ -96,6 +117,8 @@ func (q Question) rule(s Survey) Ruling {
 		r.Refusal = Doubt(fmt.Errorf("cannot tell whether a live pod has its claims: %w", s.Doubt))
 	case q.Bypassed && !s.Cached:
 		r.Refusal = NotOursError{errors.New("its DEL was run without the ledger")}
+	case s.IDTaken != "":
+		r.Refusal = Wait(s.IDTaken)
 	case !q.Safe && s.Successor != "":
 		r.Refusal = Wait(s.Successor)
 	case !q.Safe && s.MaybeNamesake != nil:

@@ -11,6 +11,7 @@ import (
 
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/liveness"
+	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
 	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
@@ -20,6 +21,12 @@ import (
 type Survey struct {
 	// KeyTaken: a live pod has the same key.
 	KeyTaken bool
+	// IDTaken names a live pod that has its container ID in another namespace.
+	IDTaken string
+	// SiblingLives: another attachment of the container is alive in its own namespace.
+	SiblingLives bool
+	// MovedTo is the namespace in which its link lives on, with no record or cache entry of its own.
+	MovedTo string
 	// Cached: a runtime's cache holds the attachment's result.
 	Cached bool
 	// Addresses are those that live pods have.
@@ -47,12 +54,22 @@ type surveyor struct {
 	own kernel.ID
 	// explained holds the addresses whose network a record or an entry gives, by namespace.
 	explained map[kernel.ID][]netip.Addr
+	// recorded holds the namespaces in which a record, live or not, has one of the addresses.
+	recorded map[kernel.ID]bool
+	// strays are the rival entries that have no record, and whose path does not lead to their pod.
+	strays []*node.Entry
 }
 
 // Take asks who has the claims, besides the record. A successor may never have passed through the ledger,
 // so it reads the links, the caches and the ledger: in that order an ADD that overlaps is least likely to be missed.
 func Take(o liveness.Observer, rec *state.Record, wanted claims.Set) Survey {
-	s := &surveyor{Observer: o, rec: rec, claims: wanted, explained: map[kernel.ID][]netip.Addr{}}
+	return take(o, rec, wanted, false)
+}
+
+// take is Take. mayHaveMoved has it look for the record's own link too.
+func take(o liveness.Observer, rec *state.Record, wanted claims.Set, mayHaveMoved bool) Survey {
+	s := &surveyor{Observer: o, rec: rec, claims: wanted}
+	s.explained, s.recorded = map[kernel.ID][]netip.Addr{}, map[kernel.ID]bool{}
 	var namespaces []node.Namespace
 	if len(wanted.Addresses) > 0 {
 		namespaces, s.Doubt = o.Node.Namespaces(rec.Pin, node.PodsOnly)
@@ -64,7 +81,32 @@ func Take(o liveness.Observer, rec *state.Record, wanted claims.Set) Survey {
 			s.askLinks(n)
 		}
 	}
+	if mayHaveMoved || len(s.strays) > 0 {
+		s.askAllHeld(mayHaveMoved)
+	}
 	return s.Survey
+}
+
+// askAllHeld looks for links that are not where their runtime left them. It reads
+// every descriptor on the node, and so is only for a survey that has missed one.
+func (s *surveyor) askAllHeld(mayHaveMoved bool) {
+	namespaces, err := s.Node.Namespaces(s.rec.Pin, node.AllHeld)
+	s.doubt(err)
+	own := claims.ParseResult(s.rec.Result, s.rec.IfName)
+	for _, n := range namespaces {
+		if s.isOwn(n.ID) || s.recorded[n.ID] || len(s.explained[n.ID]) > 0 {
+			continue
+		}
+		if mayHaveMoved && liveness.Carries(n, own) {
+			s.MovedTo = n.Path
+		}
+		for _, e := range s.strays {
+			if liveness.Carries(n, e.Shown) {
+				s.KeyTaken = s.KeyTaken || e.Key == s.rec.Key
+				s.takeEntry(e, n.ID)
+			}
+		}
+	}
 }
 
 func (s *surveyor) doubt(err error) { s.Doubt = errors.Join(s.Doubt, err) }
@@ -95,7 +137,7 @@ func (s *surveyor) askCache() {
 			unread = append(unread, err)
 		case e.Key == s.rec.Key:
 			s.askOwnEntry(e)
-		case s.claims.Shares(e.Set):
+		case s.claims.Shares(e.Set) || s.claims.SharesID(e.Set) && hasOwnLink(e.IfName, e.RunsNetworks):
 			rivals = append(rivals, e)
 		}
 	}
@@ -105,9 +147,40 @@ func (s *surveyor) askCache() {
 	for _, e := range rivals {
 		id, err := s.LiveIn(e)
 		s.doubt(err)
-		if id.Inode != 0 && !s.isOwn(id) {
-			s.takeLive(e.Set, id)
+		if id.Inode != 0 {
+			s.takeEntry(e, id)
+		} else if s.MayLiveElsewhere(e) && !s.hasRecord(e) {
+			s.strays = append(s.strays, e)
 		}
+	}
+}
+
+// hasOwnLink is false for loopback, which has nothing to lose, and for Multus, which stands for its networks.
+func hasOwnLink(ifname string, runsNetworks bool) bool { return ifname != "lo" && !runsNetworks }
+
+// hasRecord reports whether the ledger has the entry's very attachment, and so judges it.
+func (s *surveyor) hasRecord(e *node.Entry) bool {
+	rec, _ := s.Store.Read(e.Name())
+	return rec != nil && e.Shown.Includes(rec) && e.Shown.MAC == claims.ParseResult(rec.Result, rec.IfName).MAC
+}
+
+func (s *surveyor) takeEntry(e *node.Entry, netns kernel.ID) {
+	if hasOwnLink(e.IfName, e.RunsNetworks) {
+		s.takeID(e.Set, netns)
+	}
+	if !s.isOwn(netns) {
+		s.takeLive(e.Set, netns)
+	}
+}
+
+// takeID takes in the container ID of a live attachment. portmap, for one, goes by that alone.
+func (s *surveyor) takeID(live claims.Set, netns kernel.ID) {
+	switch {
+	case !s.claims.SharesID(live):
+	case s.isOwn(netns):
+		s.SiblingLives = true
+	default:
+		s.IDTaken = fmt.Sprintf("a live pod has its container ID, on network %s as %s", live.Network, live.IfName)
 	}
 }
 
@@ -145,18 +218,26 @@ func (s *surveyor) askOwnEntry(e *node.Entry) {
 	if ours := e.Wrapped && cached; id.Inode != 0 && !ours {
 		s.KeyTaken = s.KeyTaken || !s.isOwn(id) || s.Supersedes(e, s.rec) == kernel.Yes
 	}
+	if id.Inode == 0 && !e.Wrapped && e.Written.After(s.rec.Created) && s.MayLiveElsewhere(e) && !s.hasRecord(e) {
+		s.strays = append(s.strays, e)
+	}
 }
 
 func (s *surveyor) askLedger() {
 	rivals, err := claims.Index{Store: s.Store}.Rivals(s.claims, claims.InAllocation)
 	s.doubt(err)
 	for _, other := range rivals {
+		theirs := claims.Of(other)
+		s.recorded[other.Netns.ID] = s.recorded[other.Netns.ID] || s.claims.SharesAddress(theirs)
 		if !mayLive(s.Observer, other) || s.IsOwn(s.rec, other.Netns.ID) && nested(s.rec, other) {
 			continue
 		}
+		if hasOwnLink(other.IfName, netconf.RunsNetworks(&other.Chain)) {
+			s.takeID(theirs, other.Netns.ID)
+		}
 		s.Allocating = s.Allocating || other.Network == s.rec.Network && claims.Allocating(other)
-		s.NamesakeAllocating = s.NamesakeAllocating || claims.Allocating(other) && s.claims.SharesName(claims.Of(other))
-		s.takeLive(claims.Of(other), other.Netns.ID)
+		s.NamesakeAllocating = s.NamesakeAllocating || claims.Allocating(other) && s.claims.SharesName(theirs)
+		s.takeLive(theirs, other.Netns.ID)
 	}
 }
 
@@ -165,7 +246,7 @@ func mayLive(o liveness.Observer, rec *state.Record) bool {
 	if rec.State == state.Adding {
 		return o.Store.Busy(rec.Name())
 	}
-	return rec.State == state.Attached && o.Judge(rec).MayLive()
+	return rec.Moved || rec.State == state.Attached && o.Judge(rec).MayLive()
 }
 
 // takeLive takes in the claims of a live pod.
@@ -179,4 +260,20 @@ func (s *surveyor) takeLive(live claims.Set, netns kernel.ID) {
 	} else if len(shared) > 0 && live.Network == s.claims.Network {
 		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("%s has its address %s", live.Owner(), shared[0]))
 	}
+}
+
+// addsInProgress reports whether a plugin is running an ADD for the record's container, in its own namespace or in
+// another. One that bypasses the ledger runs until it has its cache entry, so this is asked before the survey.
+func addsInProgress(o liveness.Observer, rec *state.Record) (own, other bool, doubt error) {
+	paths, doubt := o.Node.AddsOf(rec.ContainerID)
+	for _, path := range paths {
+		// A daemon keeps the environment of the ADD that started it, whose namespace may have gone.
+		n, err := o.Node.Namespace(path)
+		doubt = errors.Join(doubt, err)
+		if n.ID.Inode != 0 {
+			isOwn := o.IsOwn(rec, n.ID)
+			own, other = own || isOwn, other || !isOwn
+		}
+	}
+	return own, other, doubt
 }

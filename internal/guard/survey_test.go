@@ -83,7 +83,7 @@ func TestResidueOnANode(t *testing.T) {
 		"a pod has the address": {func(n *nodetest.Node) { n.Start("new", "db", "10.0.0.2") }, "send without [10.0.0.2]"},
 		"a pod has the ID":      {sibling("net1"), "wait"},
 		"only its loopback":     {sibling("lo"), "send"},
-		"an ADD has the ID":     {func(n *nodetest.Node) { n.InCalls = map[string]string{"old": "ADD"} }, "wait"},
+		"an ADD has the ID":     {addInProgress, "wait"},
 		"our caller's DEL":      {func(n *nodetest.Node) { n.InCalls = map[string]string{"old": "DEL"} }, "send"},
 		"nothing can be read":   {func(n *nodetest.Node) { n.Err = errors.New("input/output error") }, "wait in doubt"},
 	} {

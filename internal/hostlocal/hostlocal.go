@@ -17,6 +17,8 @@ import (
 
 	"github.com/containernetworking/cni/pkg/utils"
 	"github.com/gofrs/flock"
+
+	"cni-ledger/internal/node/kernel"
 )
 
 // DefaultDataDir has a directory for each network.
@@ -31,9 +33,10 @@ type Lease struct {
 	// Empty is set for a file with nothing in it. host-local does not sync, so a power cut leaves those.
 	Empty bool
 	// Err is why the file could not be read.
-	Err     error
-	Written time.Time
-	inode   uint64
+	Err error
+	// Written is its mtime, and Changed its ctime.
+	Written, Changed time.Time
+	inode            uint64
 }
 
 // Network returns the name of the lease's network.
@@ -69,6 +72,7 @@ func read(path string) (lease Lease, found bool) {
 		return lease, true
 	}
 	lease.Written, lease.inode = info.ModTime(), info.Sys().(*syscall.Stat_t).Ino
+	lease.Changed = kernel.Changed(info)
 	if !info.Mode().IsRegular() {
 		lease.Err = errors.New("it is not a regular file")
 		return lease, true

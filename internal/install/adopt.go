@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"cni-ledger/cli/conflist"
@@ -12,8 +14,8 @@ import (
 	"cni-ledger/internal/ledger"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
-	"cni-ledger/internal/node/kernel"
 	"cni-ledger/plugin/delegate"
+	"cni-ledger/state"
 )
 
 // Adopt gives the running pods of protected networks a record and a pin.
@@ -48,13 +50,13 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 			s.warn("%v; if its pod runs, it is not adopted", err)
 		}
 	}
-	if err := kernel.Blind(paths); err != nil && (asked || len(entries) > 0) {
+	if err := observer.Blind(paths); err != nil && (asked || len(entries) > 0) {
 		return nil, fmt.Errorf("cannot see the whole node from here, so no running pod is adopted: %w; "+
 			"run %s as root on the node itself", err, s.command("adopt"))
 	}
 	// Newest first: of two cache entries that fit one link, the older is a dead pod's.
 	slices.SortFunc(entries, func(a, b *node.Entry) int { return b.Written.Compare(a.Written) })
-	adopted := 0
+	adopted, bypassing := 0, 0
 	for _, entry := range entries {
 		id, err := observer.LiveIn(entry)
 		if err != nil {
@@ -70,6 +72,12 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 			}
 			continue
 		}
+		if shimmed && !s.isSafeToShim(entry) {
+			if rec, _ := config.Store.Read(entry.Name()); rec == nil {
+				bypassing++
+			}
+			continue
+		}
 		done, err := s.adopt(entry, config, shimmed)
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s is not adopted: %w", entry.Key, err))
@@ -80,7 +88,18 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 	if adopted > 0 || asked && failures == nil {
 		s.say("adopted %s", console.Count(adopted, "running attachment", "running attachments"))
 	}
+	if bypassing > 0 {
+		s.say("left %s outside Kubernetes, as their runtime may not use the shims; if it does, run %s with CNI_PATH=%s",
+			console.Count(bypassing, "running attachment", "running attachments"), s.command("adopt"), s.shimDir())
+	}
 	return unprotected, failures
+}
+
+// isSafeToShim reports whether a container is known not to come back under its ID past the shims, where a late DEL
+// could hit it. A cache entry does not say where its caller looks for plugins, so our own CNI_PATH speaks for that.
+func (s *Session) isSafeToShim(entry *node.Entry) bool {
+	container := state.Intent{CNIArgs: entry.CNIArgs}
+	return container.IsSandbox() || s.hasShimsFirst(filepath.SplitList(os.Getenv("CNI_PATH")))
 }
 
 func (s *Session) adopt(entry *node.Entry, config *netconf.Config, shimmed bool) (done bool, err error) {

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"cni-ledger/internal/console"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/multus"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
@@ -140,6 +143,7 @@ func (d *doctor) checkLedger() {
 				"once its pod is gone, run "+gc+" to release it")
 		}
 	}
+	records = d.checkOrigins(records)
 	for _, rec := range records {
 		d.checkRecord(rec)
 	}
@@ -150,6 +154,34 @@ func (d *doctor) checkLedger() {
 	default:
 		d.note("there are records, and the reaper is turned off", "make sure that a timer runs "+gc)
 	}
+}
+
+// checkOrigins reports the records that cannot be judged from here, and returns the others.
+func (d *doctor) checkOrigins(records []*state.Record) (own []*state.Record) {
+	observer := d.ledger(d.Store).Observer()
+	machines, unseen := map[string]int{}, 0
+	for _, rec := range records {
+		switch observer.Origin(rec) {
+		case liveness.OtherMachine:
+			machines[rec.Host.Name]++
+		case liveness.OtherNetwork:
+			unseen++
+		default:
+			own = append(own, rec)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(machines)) {
+		d.problem(fmt.Sprintf("dataDir must not be shared, but %s has %s of another machine, %q",
+			d.Store.DataDir, console.Count(machines[name], "record", "records"), name),
+			"give each machine a dataDir of its own; if that was this machine's name and its pods are gone, run "+
+				d.command("release", "--live", "ID")+" for each")
+	}
+	if unseen > 0 {
+		d.problem(fmt.Sprintf("the ledger has %s from another host network namespace, with no pin here",
+			console.Count(unseen, "record", "records")),
+			"if this node is a container that has restarted, run "+d.command("gc", "--restarted"))
+	}
+	return own
 }
 
 func (d *doctor) checkRecord(rec *state.Record) {

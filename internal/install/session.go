@@ -23,7 +23,9 @@ type Session struct {
 	// Given reports whether the operator gave the flag of that name, such as "data-dir".
 	Given func(flag string) bool
 	// Force goes ahead even if that may break the node.
-	Force          bool
+	Force bool
+	// Restarted is the operator's word that the node is a container, and has restarted.
+	Restarted      bool
 	Stdout, Stderr io.Writer
 
 	// runtimes are those that read ConfDir. In a container there are none.
@@ -65,5 +67,6 @@ func Chains(networks []conflist.Network) map[string]state.Chain {
 func (s *Session) ledger(store state.Store) *attachment.Ledger {
 	networks, _ := s.Networks()
 	messages := console.Lines{To: s.Stderr}
-	return &attachment.Ledger{Store: store, Messages: messages, Multus: multus.SettingsIn(Chains(networks))}
+	settings := multus.SettingsIn(Chains(networks))
+	return &attachment.Ledger{Store: store, Messages: messages, Multus: settings, Restarted: s.Restarted}
 }

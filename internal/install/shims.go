@@ -183,10 +183,10 @@ func (s *Session) shimsComeFirst() bool {
 	for _, r := range s.runtimes {
 		paths = append(paths, r.BinDirs)
 	}
-	return slices.ContainsFunc(paths, func(dirs []string) bool {
-		first := slices.IndexFunc(dirs, func(dir string) bool {
-			return isShimDir(dir) || runtimes.SameDir(dir, s.BinDir)
-		})
-		return first >= 0 && isShimDir(dirs[first])
-	})
+	return slices.ContainsFunc(paths, s.hasShimsFirst)
+}
+
+func (s *Session) hasShimsFirst(dirs []string) bool {
+	first := slices.IndexFunc(dirs, func(dir string) bool { return isShimDir(dir) || runtimes.SameDir(dir, s.BinDir) })
+	return first >= 0 && isShimDir(dirs[first])
 }

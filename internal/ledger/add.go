@@ -19,6 +19,7 @@ import (
 
 // Add is the transaction: it hands a result to deliver, or leaves nothing behind.
 func (r *Request) Add(ctx context.Context, deliver func(json.RawMessage) error) error {
+	r.adding = true
 	if r.isShim() && r.Config.PrevResult != nil {
 		err := r.addStep(ctx, deliver)
 		if !errors.Is(err, errFirstStep) {
@@ -61,11 +62,7 @@ func (r *Request) addFrom(ctx context.Context, entry *admission, first int, deli
 		// The delegate gets the runtime's own path and not the pin: plugins
 		// remember it, report it in their result and pass it to daemons.
 		c := attachment.Call{Verb: "ADD", Position: position, Netns: r.Netns, Input: r.Config.ShimInput}
-		output, err = entry.addDelegate(ctx, c)
-		if err == nil {
-			// Its result may show an address that a dead pod had.
-			err = entry.predecessors.claim(ctx, a)
-		}
+		output, err = entry.addAndClaim(ctx, c)
 	}
 	if err != nil {
 		return err

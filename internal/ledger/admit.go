@@ -15,6 +15,7 @@ import (
 	"cni-ledger/internal/device"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/presence"
 	"cni-ledger/lock"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
@@ -78,12 +79,13 @@ func (r *Request) prepare(ctx context.Context, entry *admission) (err error) {
 	if err := cmp.Or(a.RunDirErr, r.Config.Store.PrepareDataDir()); err != nil {
 		return cnierr.IO(err)
 	}
+	presence.Added.Note(r.Config.Store)
 	entry.repeated, err = r.clearKey(ctx, a, entry.netns)
 	if err != nil || entry.repeated {
 		return err
 	}
 	entry.rec = r.newRecord(entry.netns.ID, state.Adding, state.Pending)
-	entry.predecessors = newPredecessors(a.Ledger)
+	entry.predecessors = newPredecessors(entry)
 	entry.predecessors.clear(ctx, entry.rec)
 	// Described last, as a predecessor may just have given them back.
 	entry.rec.HostDevices = device.Note(entry.rec.Devices)

@@ -28,6 +28,7 @@ func ForEntry(entry *node.Entry, config *netconf.Config, cniPath string) *Reques
 
 func (r *Request) takeAsOperator(ctx context.Context) (*attachment.Attachment, error) {
 	l := &attachment.Ledger{Store: r.Config.Store, Caller: attachment.Operator, Messages: r.Messages, Multus: r.Multus}
+	l.Restarted = r.Restarted
 	return l.Take(ctx, r.Key.Name(), attachment.OperatorWait)
 }
 

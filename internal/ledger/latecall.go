@@ -17,10 +17,11 @@ import (
 func (p *predecessors) awaitLateCalls(ctx context.Context, ours claims.Set, rivals []*state.Record, first bool) error {
 	deadline, _ := ctx.Deadline()
 	for _, other := range rivals {
-		switch {
+		switch theirs := claims.Of(other); {
 		case !inLateCall(other):
-		case len(other.Owed()) == 0 && !ours.SharesAddress(claims.Of(other)): // It removes only leases and rules.
-		case ours.Shares(claims.Of(other)):
+		case len(other.Owed()) == 0 && !ours.SharesAddress(theirs) && !ours.SharesID(theirs):
+			// It removes only leases and rules.
+		case p.clashes(ours, other):
 			started := p.awaitStart(other, deadline)
 			if !started {
 				return cnierr.TryAgain("a DEL for its predecessor %s is about to start; try again", other.Key)

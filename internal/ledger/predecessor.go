@@ -11,6 +11,7 @@ import (
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/internal/teardown"
 	"cni-ledger/lock"
 	"cni-ledger/state"
@@ -21,8 +22,10 @@ var errSuccessorWaits = errors.New("a new pod cannot wait any longer")
 // predecessors are the dead attachments that share a claim with one ADD.
 type predecessors struct {
 	ledger *attachment.Ledger
-	left   time.Duration
-	tried  map[state.Name]bool
+	// netns is the ADD's namespace.
+	netns kernel.ID
+	left  time.Duration
+	tried map[state.Name]bool
 	// turnWait is how long it waits for the late DEL of another process.
 	turnWait time.Duration
 	// published is set once this call has published its claims.
@@ -33,8 +36,11 @@ type predecessors struct {
 	outlasted []*state.Record
 }
 
-func newPredecessors(l *attachment.Ledger) *predecessors {
-	return &predecessors{ledger: l, left: teardown.DelayLimit, tried: map[state.Name]bool{}, turnWait: 500 * time.Millisecond}
+func newPredecessors(a *admission) *predecessors {
+	return &predecessors{
+		ledger: a.Ledger, netns: a.netns.ID, tried: map[state.Name]bool{},
+		left: teardown.DelayLimit, turnWait: 500 * time.Millisecond,
+	}
 }
 
 // spend runs work within the time that is left.
@@ -44,6 +50,17 @@ func (p *predecessors) spend(ctx context.Context, work func(context.Context)) {
 	defer cancel()
 	work(ctx)
 	p.left -= time.Since(began)
+}
+
+// clashes reports whether another record shares a claim with the ADD. The container ID is one
+// unless both are in the same namespace.
+func (p *predecessors) clashes(ours claims.Set, other *state.Record) bool {
+	theirs := claims.Of(other)
+	return ours.Shares(theirs) || ours.SharesID(theirs) && !p.isInOurNetns(other)
+}
+
+func (p *predecessors) isInOurNetns(other *state.Record) bool {
+	return other.Netns.ID == p.netns && p.ledger.Observer().SharesIDs(other)
 }
 
 func (p *predecessors) rivals(ours claims.Set) []*state.Record {
@@ -56,9 +73,8 @@ func (p *predecessors) rivals(ours claims.Set) []*state.Record {
 // clear tears down the predecessors while the ADD has no record, and so holds no
 // claim that would make their DELs wait.
 func (p *predecessors) clear(ctx context.Context, rec *state.Record) {
-	if ours := claims.Of(rec); !ours.IsEmpty() {
-		p.tearDownDead(ctx, ours, p.rivals(ours))
-	}
+	ours := claims.Of(rec)
+	p.tearDownDead(ctx, ours, p.rivals(ours))
 }
 
 // claim publishes the ADD's claims, if they have changed. It returns once no
@@ -99,7 +115,7 @@ func (p *predecessors) tearDownDead(ctx context.Context, ours claims.Set, rivals
 	observer := p.ledger.Observer()
 	for _, other := range rivals {
 		inFlight := other.State == state.Adding && p.ledger.Store.Busy(other.Name())
-		if p.tried[other.Name()] || inFlight || !ours.Shares(claims.Of(other)) || observer.Judge(other).MayLive() {
+		if p.tried[other.Name()] || inFlight || !p.clashes(ours, other) || observer.Judge(other).MayLive() {
 			continue
 		}
 		// The attachments of its namespace that go before it do so now.

@@ -34,16 +34,20 @@ type Request struct {
 	Messages io.Writer
 	// Multus is what the node's configs say of it, for a request that a command makes.
 	Multus []multus.Settings
+	// Restarted is that command's --restarted.
+	Restarted bool
 	// StartReaper starts a detached reaper.
 	StartReaper func() error
 
-	reaperStarted bool
+	reaperStarted, adding bool
 }
 
 func (r *Request) ledger() *attachment.Ledger {
-	return &attachment.Ledger{
-		Store: r.Config.Store, Caller: attachment.Runtime, Messages: r.Messages, CNIPath: r.CNIPath,
+	l := &attachment.Ledger{Store: r.Config.Store, Caller: attachment.Runtime, Messages: r.Messages, CNIPath: r.CNIPath}
+	if r.adding {
+		l.Adding = r.Key.ContainerID
 	}
+	return l
 }
 
 // lockWait is the longest that another operation can take: each delegate's ADD, DEL and their fallback calls.
@@ -91,6 +95,7 @@ func (r *Request) newRecord(netns kernel.ID, at state.State, stage state.Stage) 
 			Created:       time.Now().UTC(),
 			BootID:        kernel.BootID(),
 			Options:       r.Config.Options,
+			Host:          kernel.CurrentHost(),
 			Netns:         kernel.NewRef(netconf.Absolute(r.Netns), netns),
 			Pin:           r.Config.Store.PinPath(r.Key.Name()),
 			Within:        r.Within,

@@ -38,11 +38,12 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 	observer := a.Observer()
 	verdict := observer.Judge(old)
 	if !isIn(a, netns) {
-		// With no process in the old namespace, this ADD is the runtime's word that it is dead.
+		// If only the runtime keeps the old namespace, this ADD is its word that the pod is dead.
 		vacant := observer.Vacant(old)
 		if verdict.MayLive() && !vacant {
 			return false, cnierr.TryAgain(
-				"%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
+				"%s is still attached in another namespace, which is or may be in use (%s); DEL it first",
+				r.Key, verdict.Reason)
 		}
 		return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD has its key", PodIsDead: vacant}, nil)
 	}
@@ -79,7 +80,7 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 
 // isIn reports whether the record is of this namespace, and not of one that had its ID in an earlier boot.
 func isIn(a *attachment.Attachment, netns *kernel.Namespace) bool {
-	return a.Rec.Netns.ID == netns.ID && !a.Observer().Rebooted(a.Rec)
+	return a.Rec.Netns.ID == netns.ID && a.Observer().SharesIDs(a.Rec)
 }
 
 func isDown(netns *kernel.Namespace, index int) bool {

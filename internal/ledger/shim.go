@@ -52,7 +52,7 @@ func (r *Request) hasAdded(rec *state.Record) bool {
 
 // beginPass is clearKey for a first ADD that finds its attachment alive.
 func (r *Request) beginPass(a *attachment.Attachment) (repeated bool, err error) {
-	a.Rec.Repeated, a.Rec.Alias = true, netconf.Absolute(r.Netns)
+	a.Rec.Repeated, a.Rec.Alias, a.Rec.IdleSince = true, netconf.Absolute(r.Netns), time.Time{}
 	if err := a.Save(); err != nil {
 		return false, cnierr.IO(err)
 	}
@@ -138,7 +138,7 @@ func (r *Request) extend(ctx context.Context, entry *admission) error {
 		d.CNIVersion = r.Config.Version()
 	}
 	next.Extend(d)
-	entry.predecessors = newPredecessors(a.Ledger)
+	entry.predecessors = newPredecessors(entry)
 	entry.predecessors.left -= next.Delayed
 	if !claims.Of(a.Rec).Covers(claims.Of(&next)) {
 		entry.predecessors.clear(ctx, &next)

@@ -15,6 +15,7 @@ import (
 
 // A Snapshot is a reading of the whole node, by which pods with no record can be judged too.
 type Snapshot struct {
+	// Booted is the node's BootMark.
 	Now, Booted time.Time
 	Namespaces  []node.Namespace
 	Entries     []Cached
@@ -32,11 +33,11 @@ type Cached struct {
 	Err   error
 }
 
-// A Recorded is a record, with its ledger and what PodMayLive said of it.
+// A Recorded is a record, with its ledger and what PodMayLive and Rebooted said of it.
 type Recorded struct {
 	*state.Record
-	Store   state.Store
-	MayLive bool
+	Store             state.Store
+	MayLive, Rebooted bool
 }
 
 // A container is what a snapshot says about one ID. A DEL goes by that ID, so
@@ -51,6 +52,8 @@ type container struct {
 	waits bool
 	// added is the time of its newest lease, entry or record.
 	added time.Time
+	// ofThisBoot: one of those may be of this boot.
+	ofThisBoot bool
 	// gone is the path of a namespace that it had.
 	gone string
 	// reachable are the networks on which an entry or a record can still send its DEL.
@@ -113,17 +116,20 @@ func (all *Containers) readAttachments() (explained map[uint64]bool) {
 		c := all.add(e.Set, e.Written, e.Inode != 0)
 		c.unplaced = c.unplaced || e.Netns == "" || e.Err != nil
 		c.gone, c.reachable = cmp.Or(c.gone, e.Netns), append(c.reachable, e.Network)
+		ofThisBoot := !earlierBoot(e.Changed, all.Booted)
+		c.ofThisBoot = c.ofThisBoot || ofThisBoot
 		// A pod has its loopback before its network, and paths get reused.
-		explained[e.Inode] = explained[e.Inode] || e.IfName != "lo" && !earlierBoot(e.Written, all.Booted)
+		explained[e.Inode] = explained[e.Inode] || e.IfName != "lo" && ofThisBoot
 	}
 	for _, rec := range all.Records {
 		c := all.add(claims.Of(rec.Record), rec.Created, rec.MayLive)
-		c.waits = c.waits || rec.WaitsForPod()
+		c.waits, c.ofThisBoot = c.waits || rec.WaitsForPod(), c.ofThisBoot || !rec.Rebooted
 		c.gone, c.reachable = cmp.Or(c.gone, rec.Netns.Path), append(c.reachable, rec.Network)
 		explained[rec.Netns.ID.Inode] = explained[rec.Netns.ID.Inode] || rec.MayLive
 	}
 	for _, lease := range all.Leases {
-		all.add(lease.Set, lease.Written, false)
+		c := all.add(lease.Set, lease.Written, false)
+		c.ofThisBoot = c.ofThisBoot || !earlierBoot(lease.Changed, all.Booted)
 	}
 	return explained
 }

@@ -16,9 +16,6 @@ import (
 
 // This file judges the entries in the runtimes' caches.
 
-// earlierBoot reports whether a file was written before the kernel started. The zero time is unknown.
-func earlierBoot(written, booted time.Time) bool { return !written.IsZero() && written.Before(booted) }
-
 // MayHidePod reports whether an error from the cache leaves room for a live pod. libcni
 // does not sync, so a power cut leaves damaged entries, but their pods went with it.
 func (o Observer) MayHidePod(err error) bool {
@@ -28,7 +25,7 @@ func (o Observer) MayHidePod(err error) bool {
 	}
 	// A runtime names its files NETWORK-ID-IFNAME.
 	isStray := errors.Is(file.Err, node.ErrNotAFile) || strings.Count(filepath.Base(file.Path), "-") < 2
-	return !isStray && !earlierBoot(file.Written, o.Node.BootTime())
+	return !isStray && !earlierBoot(file.Changed, o.Node.BootMark())
 }
 
 // NamespaceOf returns the inode of the namespace that the entry's path names now, or 0.
@@ -64,7 +61,7 @@ func (o Observer) LiveIn(e *node.Entry) (kernel.ID, error) {
 // SurelyLiveIn is LiveIn for acting on the pod. An earlier pod may have had the
 // same path and static address, so a cached MAC must be there.
 func (o Observer) SurelyLiveIn(e *node.Entry) (kernel.ID, error) {
-	if earlierBoot(e.Written, o.Node.BootTime()) {
+	if earlierBoot(e.Changed, o.Node.BootMark()) {
 		return kernel.ID{}, nil
 	}
 	strict := *e
@@ -72,6 +69,19 @@ func (o Observer) SurelyLiveIn(e *node.Entry) (kernel.ID, error) {
 		strict.Shown.Addresses = nil
 	}
 	return o.LiveIn(&strict)
+}
+
+// Carries reports whether a namespace has the link that a result shows, with both its MAC and an address.
+// That is how a link is known away from its runtime's path.
+func Carries(n node.Namespace, shown claims.Result) bool {
+	return shown.MAC != "" && slices.ContainsFunc(n.Links, func(link kernel.Link) bool {
+		return link.MAC == shown.MAC && len(claims.Common(link.Addresses, shown.Addresses)) > 0
+	})
+}
+
+// MayLiveElsewhere reports whether Carries could find the pod of an entry whose path does not lead to it.
+func (o Observer) MayLiveElsewhere(e *node.Entry) bool {
+	return e.Shown.MAC != "" && len(e.Shown.Addresses) > 0 && !earlierBoot(e.Changed, o.Node.BootMark())
 }
 
 // StillDead is the last look before an entry that was found dead is acted on. It says why not to, or returns nil.

@@ -19,8 +19,8 @@ type Leftover struct {
 	CutID bool
 	// Candidates are for one that names no owner: the keys whose it could be.
 	Candidates []state.Key
-	// Written is zero if it has no time.
-	Written time.Time
+	// Written is its mtime and Changed its ctime, if it is a file.
+	Written, Changed time.Time
 	// Unreadable is set if it may well be whole.
 	Unreadable bool
 }
@@ -66,13 +66,14 @@ func (all *Containers) Judge(l Leftover, minAge time.Duration) Finding {
 	if len(c.reachable) == 0 {
 		f.Reason = "no cache has its container, and no pod its address"
 	}
+	ofEarlierBoot := earlierBoot(l.Changed, all.Booted) || l.Changed.IsZero() && all.byID[id] != nil && !c.ofThisBoot
 	const mayBeIt = " and shows no pod's address, so it may be this pod's"
 	switch {
 	case l.Unreadable:
 		f.Doubt = mayBeLive
 	case all.unexplained != "" && len(c.reachable) == 0:
 		f.Doubt = "the namespace " + all.unexplained + " has no cache entry" + mayBeIt
-	case all.nameless != "" && !earlierBoot(f.Since, all.Booted):
+	case all.nameless != "" && !ofEarlierBoot:
 		f.Doubt = "the namespace in " + all.nameless + " has no name" + mayBeIt
 	}
 	return f
@@ -112,7 +113,7 @@ func (all *Containers) judgeOwnerless(l Leftover, minAge time.Duration) Finding 
 		f.Doubt = mayBeLive
 	case all.get(f.ContainerID).alive:
 		f.Doubt = "its pod is alive, and its DEL will remove it"
-	case f.ContainerID == "" && all.uncached != "" && !earlierBoot(l.Written, all.Booted):
+	case f.ContainerID == "" && all.uncached != "" && !earlierBoot(l.Changed, all.Booted):
 		f.Doubt = "the namespace " + all.uncached + " has no cache entry, so it may be this one's"
 	}
 	return f

@@ -73,10 +73,10 @@ func TestStillDead(t *testing.T) {
 func TestEarlierBoot(t *testing.T) {
 	s, o := newScene(t)
 	for written, want := range map[time.Time]bool{s.Booted.Add(-time.Second): true, s.Booted.Add(time.Second): false, {}: false} {
-		if hides := o.MayHidePod(&node.FileError{Path: s.entry.Path, Written: written}); hides == want {
+		if hides := o.MayHidePod(&node.FileError{Path: s.entry.Path, Changed: written}); hides == want {
 			t.Errorf("a damaged entry of %v may hide a pod: %v", written, hides)
 		}
-		s.entry.Written = written
+		s.entry.Written, s.entry.Changed = s.Booted.Add(-time.Hour), written
 		if id, _ := o.SurelyLiveIn(s.entry); (id.Inode == 0) != want {
 			t.Errorf("an entry of %v lives in %v", written, id)
 		}
@@ -114,7 +114,7 @@ func TestANamespaceWithNoAddressCastsDoubt(t *testing.T) {
 		"our own cgroup is unknown":    {"", other, booted.Add(time.Minute), true},
 		"the lease is of another boot": {runtime, runtime, booted.Add(-time.Minute), false},
 	} {
-		lease := Leftover{Written: c.written}
+		lease := Leftover{Written: booted.Add(-time.Hour), Changed: c.written}
 		lease.ContainerID = "gone"
 		all := Conclude(&Snapshot{
 			Now: time.Now(), Booted: booted, Leases: []Leftover{lease},

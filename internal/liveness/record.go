@@ -15,6 +15,8 @@ type Observer struct {
 	Node  node.Node
 	// ForRuntime is set in a runtime's call, which is in the right place by definition.
 	ForRuntime bool
+	// Restarted is the operator's word that the node is a container, and has restarted.
+	Restarted bool
 }
 
 func (o Observer) holds(path string, id kernel.ID) bool {
@@ -22,19 +24,9 @@ func (o Observer) holds(path string, id kernel.ID) bool {
 	return inode != 0 && inode == id.Inode
 }
 
-// Rebooted reports whether the record is from an earlier boot. A live pin
-// outweighs the boot ID, which a container may fake.
-func (o Observer) Rebooted(rec *state.Record) bool {
-	if rec.BootID == "" || o.holds(rec.Pin, rec.Netns.ID) {
-		return false
-	}
-	now := o.Node.BootID()
-	return now != "" && now != rec.BootID
-}
-
 // IsOwn reports whether id is certainly the record's namespace.
 func (o Observer) IsOwn(rec *state.Record, id kernel.ID) bool {
-	return id == rec.Netns.ID && o.holds(rec.Pin, id) || rec.Netns.ID.Proves(id) && !o.Rebooted(rec)
+	return id == rec.Netns.ID && o.holds(rec.Pin, id) || rec.Netns.ID.Proves(id) && o.SharesIDs(rec)
 }
 
 // Siblings returns the other records whose pins hold rec's namespace.
@@ -85,10 +77,24 @@ func (o Observer) Examine(rec *state.Record, unlisted bool) (Verdict, Netns) {
 // Netns gives the condition of the record's namespace.
 func (o Observer) Netns(rec *state.Record) Netns { return o.gather(rec, false).netns() }
 
-// Vacant reports whether it is certain that no process is in the record's namespace.
+// Vacant reports whether it is certain that nothing but the runtime's own path keeps the record's namespace.
+// If that path still names it, only a process counts.
 func (o Observer) Vacant(rec *state.Record) bool {
-	e := o.gather(rec, true)
-	return e.rebooted || e.none || e.occupied == kernel.No
+	e := o.gather(rec, false)
+	if e.named == kernel.Yes {
+		e = o.gather(rec, true)
+	}
+	return e.rebooted || e.machine == "" && (e.none || e.occupied == kernel.No)
+}
+
+// Doomed reports whether the kernel would have destroyed a namespace that was found OnlyPinned.
+// Once DEL has come, that finding has not looked for mounts and descriptors.
+func (o Observer) Doomed(rec *state.Record) bool {
+	if rec.AwaitsDel() {
+		return o.Node.MountedElsewhere(rec.Netns.ID, rec.Pin) == kernel.No
+	}
+	_, held := o.Node.Held(rec.Netns.ID)
+	return held == kernel.No
 }
 
 // SeesCall reports whether the processes of the record's unfinished call, if any, can be seen from here.
@@ -103,7 +109,10 @@ func (o Observer) JudgePin(path string) Verdict {
 	e := evidence{state: state.Attached, unreadable: err, named: kernel.No, occupied: kernel.No}
 	e.misplaced = o.Node.PinHidden(path) == kernel.Yes
 	if n.ID.Inode != 0 {
-		e.named, e.occupied = o.Node.MountedElsewhere(n.ID, path), o.Node.Occupied(n.ID)
+		e.named = o.Node.MountedElsewhere(n.ID, path)
+	}
+	if n.ID.Inode != 0 && e.named != kernel.Yes {
+		e.holder, e.occupied = o.Node.Held(n.ID)
 	}
 	return decide(e)
 }
@@ -112,8 +121,17 @@ func (o Observer) JudgePin(path string) Verdict {
 func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 	here, there := o.Node.CurrentView(), rec.Netns.View
 	e := evidence{state: rec.State, pinned: o.holds(rec.Pin, rec.Netns.ID), unlisted: unlisted}
-	e.rebooted, e.none = !e.pinned && o.Rebooted(rec), rec.Netns.ID == kernel.ID{}
+	origin := ThisBoot
+	if !e.pinned {
+		origin = o.Origin(rec)
+	}
+	e.rebooted, e.none = origin.IsPast(), rec.Netns.ID == kernel.ID{}
+	e.restarted, e.mayHaveRestarted = origin == BeforeRestart, origin == OtherNetwork
 	switch {
+	case origin == OtherMachine:
+		e.machine = cmp.Or(rec.Host.Name, "with no name")
+		return e
+	case e.restarted:
 	case o.ForRuntime:
 	case e.rebooted:
 		// A running reaper of the record's boot shows that our own boot ID is a container's.
@@ -122,7 +140,7 @@ func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 	default:
 		// A late DEL from here would miss the host's rules, or the pods that its guard looks for.
 		blind := rec.State != state.Attached && !o.Node.SeesProcessesOf(there.PID) || !o.SeesCall(rec)
-		e.misplaced = here.Net != there.Net || blind || !e.pinned && o.pinMayBeHidden(rec)
+		e.misplaced = o.inOtherNetwork(rec) || blind || !e.pinned && o.pinMayBeHidden(rec)
 	}
 	if e.rebooted || e.none && rec.State != state.Attached {
 		return e
@@ -137,7 +155,12 @@ func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 	default:
 		e.named = o.Node.StillNamed(rec.Netns, rec.Pin, e.pinned)
 	}
-	if e.named != kernel.Yes || unlisted {
+	switch {
+	case e.named == kernel.Yes && !unlisted:
+	case rec.AwaitsDel() && !unlisted:
+		// The runtime has not spoken, so whatever the kernel would have kept is kept.
+		e.holder, e.occupied = o.Node.Held(rec.Netns.ID)
+	default:
 		e.occupied = o.Node.Occupied(rec.Netns.ID)
 	}
 	if e.occupied == kernel.No && here.PID != there.PID {

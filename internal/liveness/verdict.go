@@ -3,6 +3,7 @@
 package liveness
 
 import (
+	"cni-ledger/internal/node/kernel"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -47,7 +48,7 @@ type Netns int
 const (
 	// Unseen namespaces cannot be judged from here.
 	Unseen Netns = iota
-	// InUse namespaces are named by the runtime's path, or have a process.
+	// InUse namespaces are named by the runtime's path, or have something else that counts as occupying them.
 	InUse
 	// OnlyPinned namespaces are abandoned: without us the kernel would have destroyed them.
 	OnlyPinned
@@ -62,8 +63,12 @@ type evidence struct {
 	busy bool
 	// unreadable: why there is nothing to judge by.
 	unreadable error
-	// rebooted: the boot ID differs, and no pin shows otherwise.
-	rebooted bool
+	// machine names the other machine whose record it is.
+	machine string
+	// rebooted: it is from an earlier boot. restarted: by that we mean an earlier start of a node that is a container.
+	rebooted, restarted bool
+	// mayHaveRestarted: it is from another host network namespace, which may be that of such a start.
+	mayHaveRestarted bool
 	// misplaced: we are not where the runtime was, so DEL from here could
 	// succeed without cleaning anything.
 	misplaced bool
@@ -73,8 +78,9 @@ type evidence struct {
 	pinned, none bool
 	// unlisted: the runtime's GC does not list the attachment as valid.
 	unlisted bool
-	// occupied: a process is in the namespace.
+	// occupied: a process is in the namespace or, until DEL has come, a mount or a descriptor keeps it.
 	occupied pin.Answer
+	holder   kernel.Holder
 }
 
 func decide(e evidence) Verdict {
@@ -83,8 +89,14 @@ func decide(e evidence) Verdict {
 		return Verdict{InFlight, "an operation is working on it"}
 	case e.unreadable != nil:
 		return Verdict{InDoubt, e.unreadable.Error()}
+	case e.machine != "":
+		return Verdict{InDoubt, "it is the record of another machine, " + e.machine}
+	case e.restarted:
+		return Verdict{Dead, "it is from before this node's restart"}
 	case e.rebooted:
 		return Verdict{Dead, "it is from an earlier boot"}
+	case e.misplaced && e.mayHaveRestarted:
+		return Verdict{InDoubt, "this process is not in the runtime's network namespace; " + RestartHint}
 	case e.misplaced:
 		return Verdict{InDoubt, "this process is not in the runtime's network namespace, " +
 			"or cannot see its processes or the pin"}
@@ -96,6 +108,10 @@ func decide(e evidence) Verdict {
 		return Verdict{Dead, "its teardown is stuck"}
 	case e.named == pin.Yes && !e.unlisted:
 		return Verdict{Alive, "the runtime's path names its namespace"}
+	case e.occupied == pin.Yes && e.holder.By == kernel.ByMount:
+		return Verdict{Alive, "its namespace is mounted at " + e.holder.Path}
+	case e.occupied == pin.Yes && e.holder.By == kernel.ByDescriptor:
+		return Verdict{Alive, "its namespace is open as " + e.holder.Path}
 	case e.occupied == pin.Yes:
 		return Verdict{Alive, "a process is in its namespace"}
 	case e.occupied == pin.Unknown:
@@ -111,6 +127,8 @@ func decide(e evidence) Verdict {
 // netns is decide for the namespace alone.
 func (e evidence) netns() Netns {
 	switch {
+	case e.machine != "":
+		return Unseen
 	case e.rebooted || e.none:
 		return Lost
 	case e.named == pin.Yes || e.occupied == pin.Yes:

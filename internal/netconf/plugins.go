@@ -31,6 +31,8 @@ type Traits struct {
 	RulesKey   string
 	// RulesByAddress: its rules name an address, and no container.
 	RulesByAddress bool
+	// MakesHostRoute: ADD routes each address to the pod's link, and takes a route that is already there for its own.
+	MakesHostRoute bool
 	// NeedsNetns: DEL fails with an empty CNI_NETNS.
 	NeedsNetns bool
 	// SkipsIPAM: with an empty CNI_NETNS, DEL succeeds without calling its IPAM.
@@ -89,7 +91,7 @@ var plugins = map[string]Traits{
 	// cmdDel. portmap also flushes the UDP conntrack entries of its host ports, which traffic renews.
 	"macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
 	"tuning": safe, "vrf": safe, "static": safeIPAM,
-	"ptp":        {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq"},
+	"ptp":        {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq", MakesHostRoute: true},
 	"bridge":     {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq", Reader: kubeRouter},
 	"portmap":    {SafeLateDel: true, MakesRules: true, RulesKey: "runtimeConfig"},
 	"firewall":   {SafeLateDel: true, MakesRules: true, RulesByAddress: true, Unaudited: "filter rules"},

@@ -32,8 +32,9 @@ const maxEntrySize = 16 << 20
 type Entry struct {
 	claims.Set
 	Path, Netns, CNIArgs string
-	Written              time.Time
-	Result               json.RawMessage
+	// Written is its mtime, and Changed its ctime.
+	Written, Changed time.Time
+	Result           json.RawMessage
 	// Shown is what Result says.
 	Shown claims.Result
 	// Wrapped: its config has the ledger. RunsNetworks: it is Multus's, around other entries.
@@ -48,8 +49,8 @@ type Entry struct {
 
 // A FileError is a file in a cache that gives no entry.
 type FileError struct {
-	Path    string
-	Written time.Time
+	Path             string
+	Written, Changed time.Time
 	// Err is nil if all of it was read: it is damaged, or half written.
 	Err error
 }
@@ -115,9 +116,9 @@ func readEntry(path string) (*Entry, error) {
 	case err != nil:
 		return nil, &FileError{Path: path, Err: err}
 	case !info.Mode().IsRegular():
-		return nil, &FileError{path, info.ModTime(), ErrNotAFile}
+		return nil, &FileError{path, info.ModTime(), kernel.Changed(info), ErrNotAFile}
 	case info.Size() > maxEntrySize:
-		return nil, &FileError{path, info.ModTime(), nil}
+		return nil, &FileError{path, info.ModTime(), kernel.Changed(info), nil}
 	}
 	data, err := os.ReadFile(path)
 	if kernel.Missing(err) {
@@ -125,9 +126,9 @@ func readEntry(path string) (*Entry, error) {
 	}
 	e := ParseEntry(data)
 	if e == nil || err != nil {
-		return nil, &FileError{path, info.ModTime(), err}
+		return nil, &FileError{path, info.ModTime(), kernel.Changed(info), err}
 	}
-	e.Path, e.Written = path, info.ModTime()
+	e.Path, e.Written, e.Changed = path, info.ModTime(), kernel.Changed(info)
 	return e, nil
 }
 

@@ -31,8 +31,9 @@ type Reach int
 const (
 	// PodsOnly is the namespaces that are mounted or have a process, less the host's.
 	PodsOnly Reach = iota
-	// Everywhere adds the host's, and those that a descriptor or another mount table
-	// holds. The search fails if a link of the host leads into yet another.
+	// AllHeld adds the host's, and those that a descriptor or another mount table holds.
+	AllHeld
+	// Everywhere is AllHeld, and fails if a link of the host leads into yet another.
 	Everywhere
 )
 
@@ -77,6 +78,10 @@ func (Local) Namespaces(pinPath string, reach Reach) ([]Namespace, error) {
 	} else if s.look(pinPath) {
 		s.look(pinPath)
 	}
+	if reach == AllHeld {
+		s.addHost()
+		s.addHeld()
+	}
 	return slices.Collect(maps.Values(s.found)), s.err
 }
 
@@ -109,17 +114,32 @@ func cgroupOf(path string) string {
 	return cgroup
 }
 
-func (s *search) lookEverywhere(pinPath string) {
-	s.hidden, s.err = kernel.PeerNamespaces()
+func (s *search) addHost() {
 	host := kernel.Self.Path("ns/net")
 	s.add(kernel.CurrentView().Net, host, Namespace{Host: true, Cgroup: cgroupOf(host)})
+}
+
+func (s *search) addHeld() {
+	held, covered, err := kernel.HeldElsewhere()
+	s.err = errors.Join(s.err, err)
+	for inode, path := range held {
+		s.add(inode, path, Namespace{})
+	}
+	// Its links cannot be read, so it may be any pod's.
+	for inode, path := range covered {
+		if _, known := s.found[inode]; !known {
+			s.found[inode] = Namespace{ID: kernel.ID{Inode: inode}, Path: path, peerID: -1}
+		}
+	}
+}
+
+func (s *search) lookEverywhere(pinPath string) {
+	s.hidden, s.err = kernel.PeerNamespaces()
+	s.addHost()
 	for began := time.Now(); s.err == nil; time.Sleep(50 * time.Millisecond) {
 		again := s.look(pinPath)
-		held, err := kernel.HeldElsewhere()
-		for inode, path := range held {
-			s.add(inode, path, Namespace{})
-		}
-		s.err = errors.Join(s.err, err, s.dropPinnedAndGone())
+		s.addHeld()
+		s.err = errors.Join(s.err, s.dropPinnedAndGone())
 		if len(s.hidden) == 0 && !again {
 			return
 		}

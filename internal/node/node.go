@@ -6,13 +6,13 @@
 package node
 
 import (
-	"errors"
 	"iter"
 	"time"
 
 	"cni-ledger/internal/device"
 	"cni-ledger/internal/multus"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/presence"
 	"cni-ledger/state"
 	"cni-ledger/state/pin"
 )
@@ -22,7 +22,8 @@ import (
 type Node interface {
 	CurrentView() kernel.View
 	BootID() string
-	BootTime() time.Time
+	BootMark() time.Time
+	CurrentHost() kernel.Host
 	SeesProcessesOf(pidNamespace uint64) bool
 	Blind(files []string) error
 
@@ -31,6 +32,7 @@ type Node interface {
 	StillNamed(ref kernel.Ref, pinPath string, pinned bool) kernel.Answer
 	MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer
 	Occupied(id kernel.ID) kernel.Answer
+	Held(id kernel.ID) (kernel.Holder, kernel.Answer)
 	// PinHidden is pin.Hidden.
 	PinHidden(path string) kernel.Answer
 	// Namespace reads the one that path names, for us or for PID 1. Its ID is zero if there is none.
@@ -39,6 +41,11 @@ type Node interface {
 	Namespaces(pinPath string, reach Reach) ([]Namespace, error)
 	// ContainersInCalls returns the verb for each container for which a plugin is running. ADD outranks the others.
 	ContainersInCalls() (map[string]string, error)
+	// AddsOf returns the CNI_NETNS of each plugin that is running an ADD for the container.
+	AddsOf(containerID string) ([]string, error)
+	// LockedElsewhere and First are those of package presence.
+	LockedElsewhere(store state.Store) kernel.Answer
+	First(event presence.Event, store state.Store) time.Time
 	// IsLinkless reports whether a device has no network driver.
 	IsLinkless(deviceID string) bool
 
@@ -63,7 +70,8 @@ func New(settings ...multus.Settings) Local { return Local{new(kernel.Census), s
 
 func (Local) CurrentView() kernel.View         { return kernel.CurrentView() }
 func (Local) BootID() string                   { return kernel.BootID() }
-func (Local) BootTime() time.Time              { return kernel.BootTime() }
+func (Local) BootMark() time.Time              { return kernel.BootMark() }
+func (Local) CurrentHost() kernel.Host         { return kernel.CurrentHost() }
 func (Local) SeesProcessesOf(pids uint64) bool { return kernel.SeesProcessesOf(pids) }
 func (Local) Blind(files []string) error       { return kernel.Blind(files) }
 func (Local) Exists(path string) bool          { return kernel.Exists(path) }
@@ -80,15 +88,6 @@ func (Local) MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer {
 	return kernel.MountedElsewhere(id, pinPath)
 }
 
-func (Local) ContainersInCalls() (map[string]string, error) {
-	verbs := map[string]string{}
-	processes, failures := kernel.Processes("")
-	for _, process := range processes {
-		id, _, err := process.Variable("CNI_CONTAINERID")
-		if id != "" && verbs[id] != "ADD" {
-			verbs[id], _, err = process.Variable("CNI_COMMAND")
-		}
-		failures = errors.Join(failures, err)
-	}
-	return verbs, failures
-}
+func (Local) LockedElsewhere(store state.Store) kernel.Answer { return presence.LockedElsewhere(store) }
+
+func (Local) First(event presence.Event, store state.Store) time.Time { return event.First(store) }

@@ -3,6 +3,7 @@ package reaper
 import (
 	"errors"
 	"io"
+	"os"
 	"syscall"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/presence"
 	"cni-ledger/lock"
 	"cni-ledger/state"
 )
@@ -24,6 +26,8 @@ type Monitor struct {
 	// abandonedSince needs no lock, unlike the record's, so a DEL that hangs cannot put off the grace.
 	abandonedSince map[state.Name]time.Time
 	watch          *watch
+	// presence is our lock in dataDir.
+	presence *os.File
 }
 
 // A cachedRecord saves reading a file that has not changed.
@@ -47,6 +51,7 @@ func (m *Monitor) Changes() <-chan struct{} { return m.watch.changes }
 
 // Plan says what to do about each attachment that is this process's to watch.
 func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
+	m.renewPresence()
 	names, err := m.Store.NamesAndPins()
 	m.census.Expire()
 	observer := liveness.Observer{Store: m.Store, Node: node.Local{Census: m.census}}
@@ -63,8 +68,17 @@ func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 			plans = append(plans, plan)
 		}
 	}
+	m.confirmAbandoned(plans, now)
 	m.watch.follow(plans, m.census)
 	return plans, err
+}
+
+// renewPresence takes the lock anew, since dataDir may have been made or replaced since the last look.
+func (m *Monitor) renewPresence() {
+	if renewed, err := presence.Lock(m.Store); err == nil {
+		_ = m.presence.Close()
+		m.presence = renewed
+	}
 }
 
 // concernsUs is false for a record that we could never act on, or that another reaper watches.
@@ -72,7 +86,8 @@ func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
 	if plan.Record == nil {
 		return !errors.Is(readErr, state.ErrNewer) || m.Store.HasPin(plan.Name)
 	}
-	if SupervisedSees(m.Store, plan.Record) {
+	inDoubt := plan.Verdict.Fate == liveness.InDoubt
+	if SupervisedSees(m.Store, plan.Record) || inDoubt && m.Observer().Origin(plan.Record) == liveness.OtherMachine {
 		return false
 	}
 	here, there := kernel.CurrentView(), plan.Record.Netns.View
@@ -80,7 +95,7 @@ func (m *Monitor) concernsUs(plan Outcome, readErr error) bool {
 		return true
 	}
 	// A reaper in some container stays for another's pods only while theirs is gone.
-	return here.Net == there.Net && here.PID == there.PID && plan.Verdict.Fate != liveness.InDoubt &&
+	return here.Net == there.Net && here.PID == there.PID && !inDoubt &&
 		(here.Mount == kernel.HostMountNamespace() || !lock.Held(m.Store.ReaperLockPath(there, plan.Record.BootID)))
 }
 

@@ -145,6 +145,17 @@ func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, o
 	return outcome
 }
 
+// confirmAbandoned looks once more before links are set down, which takes no lock. One reading of the
+// node serves all plans, so a namespace may have got a new holder after it, and then lost its path.
+func (s sweeper) confirmAbandoned(plans []Outcome, now time.Time) {
+	observer := s.Observer()
+	for i, plan := range plans {
+		if plan.isOverdue(now) && plan.Record.AwaitsDel() {
+			plans[i].Abandoned = observer.Netns(plan.Record) == liveness.OnlyPinned
+		}
+	}
+}
+
 // planStray deals with a pin that has no record that we can read. No DEL can be
 // run for it, but it must not keep a dead pod's interface answering.
 func (s sweeper) planStray(outcome Outcome, readErr error, o liveness.Observer) Outcome {

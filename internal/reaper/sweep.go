@@ -35,6 +35,7 @@ func Sweep(ctx context.Context, l *attachment.Ledger, policy Policy) ([]Outcome,
 			plans = append(plans, plan)
 		}
 	}
+	s.confirmAbandoned(plans, time.Now())
 	switch {
 	case policy.DryRun:
 	case l.Caller == attachment.Runtime: // The plain chain's GC would not wait.
@@ -60,7 +61,9 @@ func (s sweeper) Yielder() func(Outcome) bool {
 			return false
 		}
 		rec, _ := s.Store.Read(plan.Name)
-		isSuccessor := func(add *state.Record) bool { return claims.Of(add).Shares(claims.Of(rec)) }
+		isSuccessor := func(add *state.Record) bool {
+			return add.ContainerID == rec.ContainerID || claims.Of(add).Shares(claims.Of(rec))
+		}
 		return rec != nil && !slices.ContainsFunc(adding[network], isSuccessor)
 	}
 }
@@ -131,6 +134,7 @@ func tearDownAsPlanned(ctx context.Context, a *attachment.Attachment, outcome *O
 // Tidy removes what a kill leaves besides records and pins.
 func (s sweeper) Tidy() {
 	drafts, _ := s.Store.Drafts()
+	drafts = slices.DeleteFunc(drafts, s.Store.IsDrafting)
 	for _, name := range append(drafts, s.Index().Orphans()...) {
 		// Taking it removes its draft.
 		a, err := s.Take(context.Background(), name, 0)

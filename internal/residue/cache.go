@@ -20,7 +20,7 @@ var _ = register(Source{
 func listCache(_ context.Context, scope Scope) (l Listing) {
 	for _, e := range scope.Entries {
 		item := Item{ID: e.Path, Version: e.Written.String(), Subject: "it is still cached, and ", Entry: e}
-		item.Set, item.Written = e.Set, e.Written
+		item.Set, item.Written, item.Changed = e.Set, e.Written, e.Changed
 		l.Items, l.Files = append(l.Items, item), append(l.Files, e.Path)
 	}
 	for _, err := range scope.Unread {
@@ -48,6 +48,7 @@ func listCache(_ context.Context, scope Scope) (l Listing) {
 func damagedItem(file *node.FileError) Item {
 	item := Item{ID: file.Path, Version: file.Written.String(), Flaw: "the cache file " + file.Path + " is damaged"}
 	item.Written, item.Unreadable, item.Candidates = file.Written, file.Err != nil, []state.Key{}
+	item.Changed = file.Changed
 	if item.Unreadable {
 		item.Flaw = "the cache file " + file.Path + " cannot be read"
 	}

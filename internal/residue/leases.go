@@ -43,6 +43,7 @@ func leaseItem(lease hostlocal.Lease) Item {
 	item := Item{ID: lease.Path, Version: lease.Version(), Allocates: true, Empty: lease.Empty}
 	item.Key = state.Key{Network: lease.Network(), ContainerID: lease.ContainerID, IfName: lease.IfName}
 	item.Addresses, item.Written, item.Unreadable = []netip.Addr{lease.Address}, lease.Written, lease.Err != nil
+	item.Changed = lease.Changed
 	switch {
 	case lease.Err != nil:
 		item.Flaw = fmt.Sprintf("its lease cannot be read: %v", lease.Err)

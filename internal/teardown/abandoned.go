@@ -3,7 +3,9 @@ package teardown
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"cni-ledger/internal/attachment"
 	"cni-ledger/internal/claims"
@@ -36,15 +38,13 @@ func inNetns(l *attachment.Ledger, rec *state.Record, do func(*device.Namespace)
 	return do(inside)
 }
 
-// doomed reports whether an abandoned namespace has nothing but pins to hold it.
-// If another mount does, its other links are not ours to touch.
-func doomed(rec *state.Record) bool {
-	return kernel.MountedElsewhere(rec.Netns.ID, rec.Pin) == kernel.No
+// SetLinksDown keeps an abandoned namespace from answering on the network.
+// If a mount or a descriptor still holds that, its other links are not ours to touch.
+func SetLinksDown(l *attachment.Ledger, rec *state.Record) {
+	setLinksDown(l, rec, l.Observer().Doomed(rec))
 }
 
-// SetLinksDown keeps an abandoned namespace from answering on the network.
-func SetLinksDown(l *attachment.Ledger, rec *state.Record) {
-	all := doomed(rec)
+func setLinksDown(l *attachment.Ledger, rec *state.Record, all bool) {
 	err := inNetns(l, rec, func(inside *device.Namespace) error {
 		return inside.SetLinksDown(func(_ int, name string) bool { return all || name == rec.IfName })
 	})
@@ -63,18 +63,36 @@ func (t *attempt) freeHostIfAbandoned() {
 
 // FreeHost frees whatever an abandoned namespace holds on the host.
 func FreeHost(l *attachment.Ledger, rec *state.Record) {
-	SetLinksDown(l, rec)
+	doomed := l.Observer().Doomed(rec)
+	setLinksDown(l, rec, doomed)
 	err := returnDevices(l, rec)
 	siblings, unread := l.Observer().Siblings(rec)
 	// Any link may be that of a ledger around Multus, or of an ADD in progress.
 	mayHaveAny := func(r *state.Record) bool { return netconf.RunsNetworks(&r.Chain) || r.State == state.Adding }
-	if unread == nil && !slices.ContainsFunc(siblings, mayHaveAny) && doomed(rec) {
+	if unread == nil && !slices.ContainsFunc(siblings, mayHaveAny) && doomed {
 		evict := func(inside *device.Namespace) error { return evictLinks(l, inside, rec, siblings) }
 		err = errors.Join(err, inNetns(l, rec, evict))
 	}
 	if err != nil {
 		l.Warn(rec.Key, "the abandoned namespace of %s still holds links: %v", rec.Key, err)
 	}
+}
+
+// FreePinned is FreeHost for the namespace of a pin, if that is abandoned. The pin need not have a record.
+func FreePinned(l *attachment.Ledger, pinPath string) (freed bool) {
+	_, name, _ := strings.Cut(filepath.Base(pinPath), ".")
+	rec, _ := l.Store.Read(state.Name(name))
+	if rec != nil && rec.Pinned() && kernel.Holds(pinPath, rec.Netns.ID) {
+		freed = l.Observer().Netns(rec) == liveness.OnlyPinned
+	} else {
+		rec = &state.Record{Progress: state.Progress{State: state.Attached}}
+		rec.Pin, rec.Netns.ID = pinPath, kernel.Identify(pinPath)
+		freed = !l.Observer().JudgePin(pinPath).MayLive()
+	}
+	if freed {
+		FreeHost(l, rec)
+	}
+	return freed
 }
 
 func evictLinks(l *attachment.Ledger, inside *device.Namespace, rec *state.Record, siblings []*state.Record) error {

@@ -155,10 +155,12 @@ func (d *deletion) question(c attachment.Call) guard.Question {
 	plugin := rec.Chain.Delegates[d.position]
 	known, addressed := netconf.KnownSafe(plugin), len(claims.Of(rec).Addresses) > 0
 	q := guard.Question{
-		Late:       d.late,
-		Safe:       known || plugin.SafeLateDel,
-		Bypassed:   rec.Bypassed,
-		ExtraNetns: d.why.WithoutNetns && d.target.own != nil,
+		Late:         d.late,
+		InOwnAdd:     d.Adding == rec.ContainerID,
+		MayHaveMoved: d.linkMayHaveMoved(),
+		Safe:         known || plugin.SafeLateDel,
+		Bypassed:     rec.Bypassed,
+		ExtraNetns:   d.why.WithoutNetns && d.target.own != nil,
 		// No plugin in the table both gets an address and removes things by it.
 		Exclusive:      d.late && addressed && !known && !rec.Steps[d.position].GotAddress,
 		ExtraAddresses: addressed && (d.target.own == nil || rec.LinkLeft || !rec.CameUp()),
@@ -180,6 +182,13 @@ func (d *deletion) question(c attachment.Call) guard.Question {
 	return q
 }
 
+// linkMayHaveMoved reports whether the link has left before its owner's DEL, or went unseen with a lost namespace.
+func (d *deletion) linkMayHaveMoved() bool {
+	rec := d.Rec
+	missing := rec.LinkLeft || d.target.own == nil && !rec.LinkChecked
+	return missing && !d.rebooted && rec.CameUp() && rec.Steps[rec.Owner].Owed()
+}
+
 // sendDel is the only place where a plugin gets a DEL.
 func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 	plugin := c.Chain.Delegates[d.position]
@@ -187,6 +196,8 @@ func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 	// Announced before the guard looks: then either it sees an ADD's claims, or that ADD sees this call.
 	_ = d.BeginCall(state.CallInfo{Late: d.late, Exclusive: question.Exclusive})
 	ruling := question.Ask(d.Observer(), d.Rec)
+	// A link that has moved was not taken by a DEL that bypassed the ledger.
+	d.Rec.Moved, d.Rec.Bypassed = ruling.Moved, d.Rec.Bypassed && !ruling.Moved
 	if ruling.Refusal != nil {
 		d.EndCall()
 		return ruling.Refusal

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
 
@@ -60,7 +61,9 @@ func boundKept(l *attachment.Ledger, newcomerCameUp bool) {
 		return
 	}
 	kept, _, _ := l.Store.ReadAll()
-	kept = slices.DeleteFunc(kept, func(rec *state.Record) bool { return !isKept(rec) })
+	kept = slices.DeleteFunc(kept, func(rec *state.Record) bool {
+		return !isKept(rec) || l.Observer().Origin(rec) == liveness.OtherMachine
+	})
 	excess := len(kept) - maxKept
 	slices.SortFunc(kept, func(x, y *state.Record) int { return x.RemovingSince.Compare(y.RemovingSince) })
 	for _, cameUp := range []bool{false, true} {

@@ -3,6 +3,7 @@ package teardown
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"cni-ledger/internal/claims"
@@ -14,16 +15,20 @@ import (
 
 // freeEmptyLeases is for a record of an earlier boot. A power cut leaves
 // host-local's newest leases empty, and no DEL finds those.
+// An empty file from before that boot's first record may be an operator's reservation.
 func (t *attempt) freeEmptyLeases(ctx context.Context) {
 	rec := t.Rec
 	listing := residue.Leases.List(ctx, residue.ScopeOf(rec))
+	firstRecord := sync.OnceValue(t.firstRecordOfItsBoot)
+	isLost := func(item residue.Item) bool { return item.Empty && !item.Written.Before(firstRecord()) }
 	wanted := claims.Set{Key: rec.Key}
 	for _, item := range listing.Items {
-		if item.Empty {
+		if isLost(item) {
 			wanted.Addresses = append(wanted.Addresses, item.Addresses...)
 		}
 	}
 	if len(wanted.Addresses) == 0 {
+		rec.LeasesChecked = len(listing.Failures) == 0
 		return
 	}
 	survey := guard.Take(t.Observer(), rec, wanted)
@@ -31,7 +36,7 @@ func (t *attempt) freeEmptyLeases(ctx context.Context) {
 		return
 	}
 	outcomes := listing.Remove(ctx, func(item residue.Item) bool {
-		return item.Empty && len(claims.Common(item.Addresses, survey.Addresses)) == 0
+		return isLost(item) && len(claims.Common(item.Addresses, survey.Addresses)) == 0
 	})
 	var failure error
 	for path, err := range outcomes {
@@ -41,7 +46,20 @@ func (t *attempt) freeEmptyLeases(ctx context.Context) {
 			t.Store.Log(state.Event{Time: time.Now(), Op: "lease", Key: key, Note: "freed the empty lease " + path})
 		}
 	}
+	// A later attempt must not take a reservation that has been made since.
+	rec.LeasesChecked = failure == nil
 	if failure != nil {
 		t.Warn(rec.Key, "empty leases stay on network %s; run `%s audit`: %v", rec.Network, netconf.Type, failure)
 	}
+}
+
+func (t *attempt) firstRecordOfItsBoot() time.Time {
+	first := t.Rec.Created
+	records, _, _ := t.Store.ReadAll()
+	for _, other := range records {
+		if other.BootID == t.Rec.BootID && other.Host.Netns == t.Rec.Host.Netns && other.Created.Before(first) {
+			first = other.Created
+		}
+	}
+	return first
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
 
@@ -69,7 +70,8 @@ func disownLive(ctx context.Context, l *attachment.Ledger, reason string, wanted
 	names, failures := l.Store.NamesAndPins()
 	dropped := 0
 	for _, name := range names {
-		if rec, _ := l.Store.Read(name); !wanted(name, rec) {
+		rec, _ := l.Store.Read(name)
+		if !wanted(name, rec) || rec != nil && l.Observer().Origin(rec) == liveness.OtherMachine {
 			continue
 		}
 		a, err := l.Take(ctx, name, attachment.OperatorWait)

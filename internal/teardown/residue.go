@@ -75,7 +75,7 @@ func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, 
 	defer cancel()
 	_ = t.BeginCall(state.CallInfo{Late: true})
 	defer t.EndCall()
-	ruling := guard.AskResidue(t.Observer(), rec, addresses, t.why.Trigger == Rollback || t.why.Trigger == Replacement)
+	ruling := guard.AskResidue(t.Observer(), rec, addresses, t.Adding == rec.ContainerID)
 	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
 	wanted := func(item residue.Item) bool {
 		mayServeAnother := item.ByAddress && (failures != nil || len(claims.Common(item.Addresses, leased)) > 0)

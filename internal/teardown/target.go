@@ -31,8 +31,8 @@ type target struct {
 // names it. It returns nil if it is lost. One that is there but cannot be opened
 // is not lost: a DEL without it would hide a leak. held is NetnsHeld.
 func openNetns(l *attachment.Ledger, rec *state.Record, held bool) (_ *kernel.Namespace, failure error) {
-	if l.Observer().Rebooted(rec) {
-		return nil, nil // Cookies start again with each boot.
+	if !l.Observer().SharesIDs(rec) {
+		return nil, nil
 	}
 	for _, path := range pathsOf(rec) {
 		netns, err := kernel.Open(path)

@@ -19,6 +19,7 @@ import (
 	"cni-ledger/internal/guard"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
+	"cni-ledger/internal/presence"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
 )
@@ -47,9 +48,13 @@ func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 	defer t.target.close()
 	t.began = time.Now()
 	found, hurry := a.Rec.State, t.hurries()
-	t.rebooted = a.Observer().Rebooted(a.Rec)
+	origin := a.Observer().Origin(a.Rec)
+	t.rebooted = origin.IsPast()
+	if origin == liveness.BeforeRestart {
+		presence.Restarted.Note(a.Store) // The proof must outlast the records that gave it.
+	}
 	a.Rec.BeginRemoval(why.Cause, cmp.Or(why.Since, time.Now()), t.rebooted)
-	if t.rebooted {
+	if t.rebooted && !a.Rec.LeasesChecked {
 		t.freeEmptyLeases(ctx)
 	}
 
@@ -69,6 +74,14 @@ func Run(ctx context.Context, a *attachment.Attachment, why *Reason) error {
 		t.postpone(err, cmp.Or(stopped, time.Now()))
 	}
 	t.logMilestone(err)
+	return err
+}
+
+// UndoOwner sends DEL to the delegate that has just made the link, so that its ADD can be repeated.
+func UndoOwner(ctx context.Context, a *attachment.Attachment) error {
+	t := &attempt{Attachment: a, why: &Reason{Trigger: Rollback}, target: &target{Attachment: a}}
+	err := t.undo(ctx, a.Rec.Owner, false)
+	t.target.own.Close() // The ADD keeps its lock on the ifname.
 	return err
 }
 

@@ -10,12 +10,14 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"cni-ledger/internal/node/kernel"
 )
 
 // MarkVariable carries, in the environment, the tokens of the calls that a
 // process belongs to, outermost first. Set but empty, it disowns them all.
-const MarkVariable = "CNI_LEDGER_CALL"
+const MarkVariable = kernel.CallVariable
 
 const (
 	lookInterval = 20 * time.Millisecond
@@ -51,18 +53,37 @@ func markFor(token string) string {
 
 // A Trace finds the processes of a call, even from another process: those that
 // carry its token, those in its process group, and their descendants. A process
-// escapes only if it leaves the group, clears its environment and is orphaned.
+// escapes only if it leaves the group, clears its environment and is orphaned. A daemon is not among them.
 type Trace struct {
 	Token string
 	// The first process, which leads the group. Zero if it was never noted.
 	PID     int
 	Session int
 	Start   uint64
+	// Stdio has the inode numbers of the first process's pipes.
+	Stdio [3]uint64
 }
 
 func traceOf(token string, pid int) Trace {
+	stdio := kernel.ProcessOf(pid).Stdio()
 	leader, _ := kernel.ProcessOf(pid).Stat()
-	return Trace{Token: token, PID: pid, Session: leader.Session, Start: leader.Start}
+	session, _ := unix.Getsid(0)
+	return Trace{Token: token, PID: pid, Session: session, Start: leader.Start, Stdio: stdio}
+}
+
+// isDaemon reports whether a process that the call has started has a session of its own, and none
+// of the call's pipes. It may serve other pods, and no runtime would have ended it or waited for it.
+func (t Trace) isDaemon(p kernel.Stat, parentIsDaemon bool, pipes func() []uint64) bool {
+	ownSession := p.Session != t.Session
+	if t.PID == 0 {
+		ownSession = p.Session == p.PID || parentIsDaemon
+	}
+	if !ownSession || p.PID == t.PID {
+		return false
+	}
+	// Where the call's pipes were not noted, any may be one of them.
+	isCalls := func(pipe uint64) bool { return t.Stdio == [3]uint64{} || slices.Contains(t.Stdio[:], pipe) }
+	return !slices.ContainsFunc(pipes(), isCalls)
 }
 
 // End returns once none of the call's processes is left, or with ErrStillRunning.
@@ -104,7 +125,7 @@ func (t Trace) members(known map[int]uint64) (members []kernel.Stat, err error) 
 	groupIsOurs := t.PID != 0 && !slices.ContainsFunc(all, func(p kernel.Stat) bool {
 		return p.PID == t.PID && p.Start != t.Start
 	})
-	parents := map[int]bool{}
+	parents, daemons := map[int]bool{}, map[int]bool{}
 	for _, p := range all {
 		start, seen := known[p.PID]
 		related := parents[p.Parent] || seen && start == p.Start ||
@@ -113,8 +134,12 @@ func (t Trace) members(known map[int]uint64) (members []kernel.Stat, err error) 
 		if tokens, marked, _ := kernel.ProcessOf(p.PID).Variable(MarkVariable); marked {
 			related = slices.Contains(strings.Fields(tokens), t.Token)
 		}
-		if related {
-			parents[p.PID], known[p.PID] = true, p.Start
+		if !related {
+			continue
+		}
+		parents[p.PID], known[p.PID] = true, p.Start
+		daemons[p.PID] = t.isDaemon(p, daemons[p.Parent], kernel.ProcessOf(p.PID).Pipes)
+		if !daemons[p.PID] {
 			members = append(members, p)
 		}
 	}

@@ -43,6 +43,10 @@ func All() (paths []string) {
 
 // Deprecated: HeldElsewhere cannot say that it failed.
 func HeldElsewhere() map[uint64]string {
-	held, _ := kernel.HeldElsewhere()
+	held, _, _ := kernel.HeldElsewhere()
+	ours, _ := kernel.Self.Mounts()
+	for _, mount := range ours {
+		delete(held, mount.Inode)
+	}
 	return held
 }

@@ -26,7 +26,10 @@ func sharesWithFirst(kind string) Answer {
 
 // OnHost calls do in PID 1's mount namespace, on a thread that is then discarded.
 // A process that do starts is born there. A goroutine that it starts is not.
-func OnHost(do func() error) error {
+func OnHost(do func() error) error { return inMounts(First.Path("ns/mnt"), do) }
+
+// inMounts is OnHost for the mount namespace at path.
+func inMounts(path string, do func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -34,10 +37,10 @@ func OnHost(do func() error) error {
 			// The main thread cannot be discarded. While we hold it, the
 			// next goroutine gets another.
 			defer runtime.UnlockOSThread()
-			done <- OnHost(do)
+			done <- inMounts(path, do)
 			return
 		}
-		err := enterHost()
+		err := enterMounts(path)
 		if err == nil {
 			err = do()
 		}
@@ -46,16 +49,16 @@ func OnHost(do func() error) error {
 	return <-done
 }
 
-func enterHost() error {
-	first, err := os.Open(First.Path("ns/mnt"))
+func enterMounts(path string) error {
+	namespace, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer first.Close()
+	defer namespace.Close()
 	if err := unix.Unshare(unix.CLONE_FS); err != nil {
 		return os.NewSyscallError("unshare", err)
 	}
-	return os.NewSyscallError("setns", unix.Setns(int(first.Fd()), unix.CLONE_NEWNS))
+	return os.NewSyscallError("setns", unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
 }
 
 // SharedWithHost reports whether each path that names a file for us names the same for PID 1.

@@ -98,3 +98,42 @@ func PeerID(netns *Namespace) int {
 	}
 	return id
 }
+
+// HostRoute answers whether the host has a route for this one address. peerID is
+// our ID for the namespace into which that leads, or -1.
+func HostRoute(address netip.Addr) (peerID int, routed Answer) {
+	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+	if errors.Is(err, unix.ENETUNREACH) || err == nil && (len(routes) == 0 || routes[0].Dst == nil) {
+		return -1, No
+	}
+	if err != nil {
+		return -1, Unknown
+	}
+	if prefix, _ := routes[0].Dst.Mask.Size(); prefix != address.BitLen() {
+		return -1, No
+	}
+	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return -1, No
+	}
+	if err != nil {
+		return -1, Unknown
+	}
+	return link.Attrs().NetNsID, Yes
+}
+
+// PinsOfPeer returns the pins, of any ledger, that hold the namespace for which we have this ID.
+func PinsOfPeer(peerID int) (pins []string) {
+	mounts, _ := Self.Mounts()
+	for _, mount := range mounts {
+		if !IsPin(mount.Path) {
+			continue
+		}
+		netns, err := Open(mount.Path)
+		if err == nil && PeerID(netns) == peerID {
+			pins = append(pins, mount.Path)
+		}
+		netns.Close()
+	}
+	return pins
+}

@@ -5,32 +5,51 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 )
 
-// A Mount is a network namespace in a mount table.
+// A Mount is a namespace in a mount table.
 type Mount struct {
 	Inode uint64
 	Path  string
+	kind  string
 }
 
 // Mounts returns the network namespaces in the process's mount table.
-func (p Process) Mounts() (found []Mount, err error) {
-	table, err := os.Open(p.Path("mountinfo"))
+func (p Process) Mounts() ([]Mount, error) {
+	mounts, err := p.namespaceMounts()
+	return slices.DeleteFunc(mounts, func(m Mount) bool { return m.kind != "net" }), err
+}
+
+func (p Process) namespaceMounts() ([]Mount, error) {
+	file, err := os.Open(p.Path("mountinfo"))
 	if err != nil {
 		return nil, err
 	}
-	defer table.Close()
-	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.FSTypeFilter("nsfs"))
+	return parseMounts(file)
+}
+
+// parseMounts closes the file.
+func parseMounts(file *os.File) (found []Mount, err error) {
+	defer file.Close()
+	mounts, err := mountinfo.GetMountsFromReader(file, mountinfo.FSTypeFilter("nsfs"))
 	for _, mount := range mounts {
-		var inode uint64
-		if _, notNet := fmt.Sscanf(mount.Root, "net:[%d]", &inode); notNet == nil {
-			found = append(found, Mount{inode, mount.Mountpoint})
+		m := Mount{Path: mount.Mountpoint}
+		if _, other := fmt.Sscanf(mount.Root, "%3s:[%d]", &m.kind, &m.Inode); other == nil {
+			found = append(found, m)
 		}
 	}
 	return found, err
+}
+
+// IsPin reports whether a path ends in the name of a pin, as its copies under any directory do.
+func IsPin(path string) bool {
+	tag, name, _ := strings.Cut(filepath.Base(path), ".")
+	container, network, _ := strings.Cut(name, "-")
+	return len(tag) == 8 && len(container) == 32 && len(network) == 24
 }
 
 // Named returns, by inode, the paths at which network namespaces are mounted,
@@ -38,13 +57,11 @@ func (p Process) Mounts() (found []Mount, err error) {
 //
 // PID 1's table counts too, since a private mount namespace misses later pods.
 func Named(pinPath string) (map[uint64][]string, error) {
-	// A pin can show under several names, whose directories all end alike.
-	pins := filepath.Base(filepath.Dir(pinPath))
 	named := map[uint64][]string{}
 	add := func(p Process, root string) error {
 		mounts, err := p.Mounts()
 		for _, mount := range mounts {
-			if filepath.Base(filepath.Dir(mount.Path)) != pins {
+			if !IsPin(mount.Path) && filepath.Dir(mount.Path) != filepath.Dir(pinPath) {
 				named[mount.Inode] = append(named[mount.Inode], root+mount.Path)
 			}
 		}
@@ -73,36 +90,4 @@ func MountsIn(mountNamespace uint64) (all []Mount, failures error) {
 		}
 	}
 	return all, failures
-}
-
-// HeldElsewhere returns, by inode, a path to each network namespace that
-// another process has open, or that only its mount table has.
-func HeldElsewhere() (map[uint64]string, error) {
-	held, tables := map[uint64]string{}, map[uint64]bool{CurrentView().Mount: true}
-	processes, failures := Processes("")
-	for _, p := range processes {
-		files, err := p.list("fd")
-		failures = errors.Join(failures, p.unlessExited(err))
-		for _, file := range files {
-			// A plain stat would wait for a file server that is down.
-			var stat unix.Statx_t
-			err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
-			isNamespace := err == nil && unix.Mkdev(stat.Dev_major, stat.Dev_minor) == namespaceDevice()
-			if isNamespace && Identify(file) != (ID{}) {
-				held[stat.Ino] = file
-			}
-		}
-		if table := p.namespace("mnt"); !tables[table] {
-			mounts, err := p.Mounts()
-			tables[table], failures = err == nil, errors.Join(failures, p.unlessExited(err))
-			for _, mount := range mounts {
-				held[mount.Inode] = p.Path("root") + mount.Path
-			}
-		}
-	}
-	ours, err := Self.Mounts()
-	for _, mount := range ours {
-		delete(held, mount.Inode)
-	}
-	return held, errors.Join(failures, err)
 }

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -163,4 +164,29 @@ func CloseInheritedFiles() {
 			_ = unix.Close(fd)
 		}
 	}
+}
+
+// Stdio returns the inode numbers of the pipes that are its stdin, stdout and stderr. One that is no pipe is 0.
+func (p Process) Stdio() (pipes [3]uint64) {
+	for i := range pipes {
+		pipes[i] = pipeAt(p.Path("fd/" + strconv.Itoa(i)))
+	}
+	return pipes
+}
+
+// Pipes returns the inode numbers of all the pipes that it has open.
+func (p Process) Pipes() (pipes []uint64) {
+	files, _ := p.list("fd")
+	for _, file := range files {
+		if pipe := pipeAt(file); pipe != 0 {
+			pipes = append(pipes, pipe)
+		}
+	}
+	return pipes
+}
+
+func pipeAt(descriptor string) (inode uint64) {
+	target, _ := os.Readlink(descriptor)
+	_, _ = fmt.Sscanf(target, "pipe:[%d]", &inode)
+	return inode
 }

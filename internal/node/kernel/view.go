@@ -5,9 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,21 +57,6 @@ func Exists(path string) bool {
 func (p Process) namespace(kind string) uint64 { return fileID(p.Path("ns/" + kind)).Inode }
 
 var namespaceDevice = sync.OnceValue(func() uint64 { return fileID(Self.Path("ns/net")).Device })
-
-// BootID returns the kernel's name for this boot, or "" if it cannot be read.
-func BootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id))
-}
-
-// BootTime returns when the kernel started, or the zero time.
-func BootTime() time.Time {
-	var uptime unix.Timespec
-	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
-		return time.Time{}
-	}
-	return time.Now().Add(-time.Duration(uptime.Nano()))
-}
 
 // A View is the place from which a process sees the node. What is missing from
 // one view may be present in another.

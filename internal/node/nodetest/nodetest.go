@@ -14,6 +14,7 @@ import (
 
 	"cni-ledger/internal/node"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/presence"
 	"cni-ledger/state"
 )
 
@@ -23,11 +24,21 @@ const Boot = "this boot"
 // View is where the runtime and the observer both stand.
 var View = kernel.View{PID: 1, Mount: 2, Net: 3}
 
+// Host is the machine that they run on.
+var Host = kernel.Host{MachineID: "this ID", Name: "this name", Netns: kernel.ID{Inode: View.Net, Cookie: 4}}
+
 // A Node answers from its fields. The zero value is an empty node that can be seen whole.
 type Node struct {
 	Booted time.Time
 	// All are the namespaces. One is mounted at its Path if it is Named, and otherwise has a process.
 	All []node.Namespace
+	// Holders gives a namespace another holder than those, so that only a wide search finds it.
+	Holders map[kernel.ID]kernel.Hold
+	// OtherReaper is set if one runs in another network namespace.
+	OtherReaper bool
+	Events      map[presence.Event]time.Time
+	// Younger is what Blind says of any file.
+	Younger error
 	// Pins gives the namespace of each pin.
 	Pins map[string]kernel.ID
 	// Files are the paths that exist, and name no namespace.
@@ -35,6 +46,8 @@ type Node struct {
 	Entries []*node.Entry
 	// InCalls are the containers for which a plugin is running, each with its verb.
 	InCalls map[string]string
+	// AddNetns is the CNI_NETNS of each such ADD.
+	AddNetns string
 	// Unread is what the cache gives besides entries. Err fails every other reading.
 	Unread []error
 	Err    error
@@ -48,11 +61,31 @@ func (n *Node) CurrentView() kernel.View { return View }
 
 func (n *Node) BootID() string { return Boot }
 
-func (n *Node) BootTime() time.Time { return n.Booted }
+func (n *Node) BootMark() time.Time { return n.Booted }
+
+func (n *Node) CurrentHost() kernel.Host { return Host }
+
+func (n *Node) LockedElsewhere(state.Store) kernel.Answer {
+	return kernel.AnswerOf(n.OtherReaper, n.Err)
+}
+
+func (n *Node) First(event presence.Event, _ state.Store) time.Time { return n.Events[event] }
+
+func (n *Node) AddsOf(containerID string) ([]string, error) {
+	if n.InCalls[containerID] != "ADD" {
+		return nil, n.Err
+	}
+	return []string{n.AddNetns}, n.Err
+}
 
 func (n *Node) SeesProcessesOf(pids uint64) bool { return pids == View.PID }
 
-func (n *Node) Blind([]string) error { return nil }
+func (n *Node) Blind(files []string) error {
+	if len(files) == 0 {
+		return nil
+	}
+	return n.Younger
+}
 
 func (n *Node) PinHidden(string) kernel.Answer { return kernel.No }
 
@@ -92,14 +125,25 @@ func (n *Node) MountedElsewhere(id kernel.ID, _ string) kernel.Answer {
 
 func (n *Node) Occupied(id kernel.ID) kernel.Answer {
 	found := n.find(func(found node.Namespace) bool { return found.ID == id && !found.Named })
-	return kernel.AnswerOf(found.ID == id, n.Err)
+	return kernel.AnswerOf(found.ID == id && id != kernel.ID{} && n.Holders[id] == kernel.ByThread, n.Err)
 }
 
-func (n *Node) Namespaces(string, node.Reach) ([]node.Namespace, error) {
+func (n *Node) Held(id kernel.ID) (kernel.Holder, kernel.Answer) {
+	found := n.find(func(found node.Namespace) bool { return found.ID == id })
+	holder := kernel.Holder{By: n.Holders[id], Path: found.Path}
+	if found.Named {
+		holder.By = kernel.ByMount
+	}
+	return holder, kernel.AnswerOf(found.ID.Inode != 0 && holder.By != kernel.ByLedger, n.Err)
+}
+
+func (n *Node) Namespaces(_ string, reach node.Reach) ([]node.Namespace, error) {
 	if n.OnSearch != nil {
 		n.OnSearch()
 	}
-	return n.All, n.Err
+	return slices.DeleteFunc(slices.Clone(n.All), func(found node.Namespace) bool {
+		return reach == node.PodsOnly && n.Holders[found.ID] != kernel.ByThread
+	}), n.Err
 }
 
 func (n *Node) Entry(key state.Key) (*node.Entry, error) {
@@ -128,13 +172,15 @@ func (n *Node) Unchanged(e *node.Entry) bool { return slices.Contains(n.Entries,
 
 // Start adds a pod's namespace at /run/netns/ID, with the address on its eth0, and returns its cache entry.
 func (n *Node) Start(id, name, address string) *node.Entry {
-	link := kernel.Link{Name: "eth0", Addresses: []netip.Addr{netip.MustParseAddr(address)}}
 	number := uint64(crc32.ChecksumIEEE([]byte(id)))
+	mac := fmt.Sprintf("02:00:00:00:%02x:%02x", byte(number>>8), byte(number))
+	link := kernel.Link{Name: "eth0", MAC: mac, Addresses: []netip.Addr{netip.MustParseAddr(address)}}
 	netns := node.Namespace{ID: kernel.ID{Inode: number, Cookie: number}, Path: "/run/netns/" + id, Named: true}
 	netns.Links = []kernel.Link{link}
 	e := node.ParseEntry(fmt.Appendf(nil, `{"networkName":"pods","containerId":%q,"ifName":"eth0","netns":%q,
 		"cniArgs":[["K8S_POD_NAME",%q]],
-		"result":{"interfaces":[{"name":"eth0","sandbox":"x"}],"ips":[{"address":"%s/24"}]}}`, id, netns.Path, name, address))
+		"result":{"interfaces":[{"name":"eth0","mac":%q,"sandbox":"x"}],"ips":[{"address":"%s/24"}]}}`,
+		id, netns.Path, name, mac, address))
 	e.Path, e.Written = "/cache/"+node.EntryName(e.Key), n.Booted.Add(time.Hour)
 	n.All, n.Entries = append(n.All, netns), append(n.Entries, e)
 	return e
@@ -145,12 +191,23 @@ func (n *Node) Kill(e *node.Entry) {
 	n.All = slices.DeleteFunc(n.All, func(found node.Namespace) bool { return found.Path == e.Netns })
 }
 
+// Rehold takes the path of a pod's namespace away, and leaves it to another holder.
+func (n *Node) Rehold(e *node.Entry, by kernel.Hold) {
+	i := slices.IndexFunc(n.All, func(found node.Namespace) bool { return found.Path == e.Netns })
+	n.All[i].Path, n.All[i].Named = "/elsewhere/"+e.ContainerID, false
+	if n.Holders == nil {
+		n.Holders = map[kernel.ID]kernel.Hold{}
+	}
+	n.Holders[n.All[i].ID] = by
+}
+
 // Record returns the record that the ledger would have of a running pod, and pins its namespace.
 func (n *Node) Record(e *node.Entry) *state.Record {
 	netns, _ := n.Namespace(e.Netns)
 	rec := &state.Record{Progress: state.NewProgress(state.Attached, state.Added, 1)}
 	rec.Key, rec.CNIArgs, rec.Result, rec.Created = e.Key, e.CNIArgs, e.Result, e.Written
 	rec.BootID, rec.Pin, rec.Netns = Boot, "/pins/"+e.ContainerID, kernel.Ref{Path: e.Netns, ID: netns.ID, View: View}
+	rec.Host = Host
 	if n.Pins == nil {
 		n.Pins = map[string]kernel.ID{}
 	}
