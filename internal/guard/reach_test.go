@@ -41,13 +41,13 @@ func TestWhatALateDelCanReach(t *testing.T) {
 		change func(scene)
 		want   string
 	}{
-		"its ID, on another network":   {func(s scene) { withID(s, "fast", "eth0") }, "wait"},
-		"its ID, with another ifname":  {func(s scene) { withID(s, "pods", "net1") }, "wait"},
-		"its ID, but only loopback":    {func(s scene) { withID(s, "lo", "lo") }, "send"},
-		"its ID, but only Multus's":    {func(s scene) { withID(s, "multus", "eth0").RunsNetworks = true }, "send"},
-		"its ID, and dead too":         {func(s scene) { s.Kill(withID(s, "fast", "eth0")) }, "send"},
-		"its ID, kept by a mount":      {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByMount) }, "wait"},
-		"its ID, kept by a descriptor": {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByDescriptor) }, "wait"},
+		"its ID, on another network":  {func(s scene) { withID(s, "fast", "eth0") }, "wait"},
+		"its ID, with another ifname": {func(s scene) { withID(s, "pods", "net1") }, "wait"},
+		"its ID, but only loopback":   {func(s scene) { withID(s, "lo", "lo") }, "send"},
+		"its ID, but only Multus's":   {func(s scene) { withID(s, "multus", "eth0").RunsNetworks = true }, "send"},
+		"its ID, and dead too":        {func(s scene) { s.Kill(withID(s, "fast", "eth0")) }, "send"},
+		"its ID, kept by a mount":     {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByMount) }, "wait"},
+		"its ID, kept by a file":      {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByDescriptor) }, "wait"},
 		"its ID, in its own namespace": {func(s scene) {
 			withID(s, "fast", "net1")
 			s.All[0].ID = s.old.ID

@@ -40,6 +40,8 @@ type provenance struct {
 	sameMachine kernel.Answer
 	// added: the first ADD in our network namespace came after the record.
 	added bool
+	// numberReused: our network namespace has the inode number of the record's, which must then have gone.
+	numberReused bool
 	// declared: the operator has said that the node has restarted, or another record has shown it.
 	declared bool
 	// stillRuns: something of the record's node or pod is there.
@@ -61,7 +63,7 @@ func (p provenance) origin() Origin {
 }
 
 func (p provenance) suggestsRestart() bool {
-	return p.declared || p.added && p.sameMachine == kernel.Yes
+	return p.declared || p.added && (p.sameMachine == kernel.Yes || p.numberReused)
 }
 
 // sameMachine takes the host name's word alone where a machine has no ID.
@@ -90,6 +92,7 @@ func (o Observer) Origin(rec *state.Record) Origin {
 		return p.origin()
 	}
 	p.added = o.Node.First(presence.Added, o.Store).After(rec.Created)
+	p.numberReused = rec.Netns.View.Net == o.Node.CurrentView().Net
 	p.declared = o.Restarted || o.Node.First(presence.Restarted, o.Store).After(rec.Created)
 	if p.suggestsRestart() {
 		p.stillRuns = o.stillRuns(rec)

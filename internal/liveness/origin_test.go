@@ -49,7 +49,7 @@ func deadScene(t *testing.T, changes []change) (scene, Observer) {
 }
 
 func TestOrigin(t *testing.T) {
-	added := happened(presence.Added, time.Minute)
+	added, shown := happened(presence.Added, time.Minute), happened(presence.Restarted, time.Minute)
 	fates := map[Origin]Fate{
 		ThisBoot: Abandoned, EarlierBoot: Dead, BeforeRestart: Dead, OtherNetwork: InDoubt, OtherMachine: InDoubt,
 	}
@@ -75,10 +75,11 @@ func TestOrigin(t *testing.T) {
 		"an ADD came before the record": {[]change{otherNetwork, happened(presence.Added, -time.Minute)}, OtherNetwork},
 		"an ADD, under another name":    {[]change{otherNetwork, added, otherName}, OtherNetwork},
 		"an ADD, with another ID":       {[]change{otherNetwork, added, otherID}, OtherNetwork},
+		"the same, with its number":     {[]change{otherCookie, added, otherID}, BeforeRestart},
 		"an ADD, and a first release":   {[]change{otherNetwork, added, firstRelease}, OtherNetwork},
 		"the operator says so":          {[]change{otherNetwork, word, otherID}, BeforeRestart},
 		"the same, of a first release":  {[]change{otherNetwork, word, firstRelease}, BeforeRestart},
-		"another record has shown it":   {[]change{otherNetwork, happened(presence.Restarted, time.Minute)}, BeforeRestart},
+		"another record has shown it":   {[]change{otherNetwork, shown}, BeforeRestart},
 		"but its reaper runs":           {[]change{otherNetwork, added, word, otherReaper}, OtherNetwork},
 		"but its host has a process":    {[]change{otherNetwork, added, word, hostRuns}, OtherNetwork},
 		"but its pod runs":              {[]change{otherNetwork, added, word, podRuns}, OtherNetwork},
