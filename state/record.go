@@ -123,6 +123,8 @@ type Progress struct {
 	LinkLeft bool `json:"linkLeft,omitempty"`
 	// Bypassed is set if the link had left before any DEL came to us.
 	Bypassed bool `json:"bypassed,omitempty"`
+	// RefusedNetns is the CNI_NETNS of an ADD under this key that was refused, as it would have been without us.
+	RefusedNetns string `json:"refusedNetns,omitempty"`
 	// Moved is set while the link is known to live on in another namespace.
 	Moved bool `json:"moved,omitempty"`
 	// LeasesChecked is set once the empty leases of the record's boot have been freed.

@@ -40,6 +40,8 @@ type Question struct {
 	Late bool
 	// InOwnAdd: it is part of an ADD for the same container.
 	InOwnAdd bool
+	// MakesWay: it cannot wait, as a new ADD needs the key, and the delegate keeps to its own network.
+	MakesWay bool
 	// MayHaveMoved: its link has left the namespace, and not by a DEL of ours.
 	MayHaveMoved bool
 	// Safe: the delegate goes by container ID, CNI_NETNS and prevResult alone.
@@ -117,7 +119,7 @@ func (q Question) rule(s Survey) Ruling {
 		r.Refusal = Doubt(fmt.Errorf("cannot tell whether a live pod has its claims: %w", s.Doubt))
 	case q.Bypassed && !s.Cached:
 		r.Refusal = NotOursError{errors.New("its DEL was run without the ledger")}
-	case s.IDTaken != "":
+	case s.IDTaken != "" && (!q.MakesWay || s.IDTakenOnNetwork):
 		r.Refusal = Wait(s.IDTaken)
 	case !q.Safe && s.Successor != "":
 		r.Refusal = Wait(s.Successor)

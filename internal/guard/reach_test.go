@@ -47,7 +47,9 @@ func TestWhatALateDelCanReach(t *testing.T) {
 		"its ID, but only Multus's":   {func(s scene) { withID(s, "multus", "eth0").RunsNetworks = true }, "send"},
 		"its ID, and dead too":        {func(s scene) { s.Kill(withID(s, "fast", "eth0")) }, "send"},
 		"its ID, kept by a mount":     {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByMount) }, "wait"},
-		"its ID, kept by a file":      {func(s scene) { s.Rehold(withID(s, "fast", "eth0"), kernel.ByDescriptor) }, "wait"},
+		"its ID, kept open": {func(s scene) {
+			s.Rehold(withID(s, "fast", "eth0"), kernel.ByDescriptor)
+		}, "wait"},
 		"its ID, in its own namespace": {func(s scene) {
 			withID(s, "fast", "net1")
 			s.All[0].ID = s.old.ID
@@ -61,6 +63,15 @@ func TestWhatALateDelCanReach(t *testing.T) {
 		"its address, kept by a descriptor": {func(s scene) {
 			s.Rehold(s.Start("next", "db", "10.0.0.2"), kernel.ByDescriptor)
 		}, "send without [10.0.0.2]"},
+
+		"a new ADD needs its key": {func(s scene) {
+			withID(s, "fast", "eth0")
+			s.MakesWay = true
+		}, "send"},
+		"the same, on its network": {func(s scene) {
+			withID(s, "pods", "net1")
+			s.MakesWay = true
+		}, "wait"},
 
 		"an ADD with its ID": {func(s scene) { addInProgress(s.Node) }, "wait"},
 		"our own ADD": {func(s scene) {
@@ -78,6 +89,10 @@ func TestWhatALateDelCanReach(t *testing.T) {
 			move(s)
 			s.Entries, s.Bypassed = nil, true
 		}, "wait"},
+		"or behind a covered mount": {func(s scene) {
+			move(s)
+			s.All[0].Links, s.All[0].Covered = nil, true
+		}, "wait in doubt"},
 		"only its MAC is elsewhere": {func(s scene) {
 			move(s)
 			s.All[0].Links = []kernel.Link{{Name: "eth0", MAC: s.old.Links[0].MAC}}

@@ -23,6 +23,8 @@ type Survey struct {
 	KeyTaken bool
 	// IDTaken names a live pod that has its container ID in another namespace.
 	IDTaken string
+	// IDTakenOnNetwork: such a pod is on its network too.
+	IDTakenOnNetwork bool
 	// SiblingLives: another attachment of the container is alive in its own namespace.
 	SiblingLives bool
 	// MovedTo is the namespace in which its link lives on, with no record or cache entry of its own.
@@ -96,6 +98,9 @@ func (s *surveyor) askAllHeld(mayHaveMoved bool) {
 	for _, n := range namespaces {
 		if s.isOwn(n.ID) || s.recorded[n.ID] || len(s.explained[n.ID]) > 0 {
 			continue
+		}
+		if mayHaveMoved && n.Covered {
+			s.doubt(fmt.Errorf("its link may have moved to the namespace at %s, whose mount is covered", n.Path))
 		}
 		if mayHaveMoved && liveness.Carries(n, own) {
 			s.MovedTo = n.Path
@@ -181,6 +186,7 @@ func (s *surveyor) takeID(live claims.Set, netns kernel.ID) {
 		s.SiblingLives = true
 	default:
 		s.IDTaken = fmt.Sprintf("a live pod has its container ID, on network %s as %s", live.Network, live.IfName)
+		s.IDTakenOnNetwork = s.IDTakenOnNetwork || live.Network == s.claims.Network
 	}
 }
 

@@ -40,6 +40,12 @@ func (r *Request) Del(ctx context.Context) error {
 			return cnierr.IO(err)
 		}
 	}
+	// On the plain chain this DEL would free the key's address, and so let the next ADD through.
+	if a.Found.HasRecord() && r.followsRefusedAdd(a.Rec) {
+		if err := teardown.Disown(a, "a DEL has come for the ADD that it was in the way of"); err != nil {
+			return cnierr.IO(err)
+		}
+	}
 	if r.isShim() {
 		return r.delStep(ctx, a)
 	}
@@ -129,6 +135,11 @@ func (r *Request) isAnswered(rec *state.Record) bool {
 	mayTakeLong := hasFailed || len(owed) == 0 && len(rec.HostDevices) == 0
 	return rec.State == state.Removing && r.hasChain() && mayTakeLong && !slices.ContainsFunc(owed, asked) &&
 		r.ledger().Observer().Superseded(rec) == kernel.No
+}
+
+func (r *Request) followsRefusedAdd(rec *state.Record) bool {
+	path := netconf.Absolute(r.Netns)
+	return rec.AwaitsDel() && path != "" && path == rec.RefusedNetns && !kernel.Holds(path, rec.Netns.ID)
 }
 
 // mayBeForAnother is false if the DEL names the record's namespace, with its link in place.

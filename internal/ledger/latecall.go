@@ -7,6 +7,7 @@ import (
 
 	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
+	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/teardown"
 	"cni-ledger/plugin/delegate"
 	"cni-ledger/state"
@@ -18,7 +19,7 @@ func (p *predecessors) awaitLateCalls(ctx context.Context, ours claims.Set, riva
 	deadline, _ := ctx.Deadline()
 	for _, other := range rivals {
 		switch theirs := claims.Of(other); {
-		case !inLateCall(other):
+		case !inLateCall(other) || p.ledger.Observer().Origin(other) == liveness.OtherMachine:
 		case len(other.Owed()) == 0 && !ours.SharesAddress(theirs) && !ours.SharesID(theirs):
 			// It removes only leases and rules.
 		case p.clashes(ours, other):

@@ -115,7 +115,12 @@ func (p *predecessors) tearDownDead(ctx context.Context, ours claims.Set, rivals
 	observer := p.ledger.Observer()
 	for _, other := range rivals {
 		inFlight := other.State == state.Adding && p.ledger.Store.Busy(other.Name())
-		if p.tried[other.Name()] || inFlight || !p.clashes(ours, other) || observer.Judge(other).MayLive() {
+		if p.tried[other.Name()] || inFlight || !p.clashes(ours, other) {
+			continue
+		}
+		var verdict liveness.Verdict
+		p.spend(ctx, func(context.Context) { verdict = observer.Judge(other) })
+		if verdict.MayLive() {
 			continue
 		}
 		// The attachments of its namespace that go before it do so now.

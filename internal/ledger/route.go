@@ -20,11 +20,12 @@ import (
 // addAndClaim runs one delegate, and clears the predecessors for the addresses that its result shows.
 func (a *admission) addAndClaim(ctx context.Context, c attachment.Call) ([]byte, error) {
 	rec, p, previous := a.Rec, a.predecessors, a.Rec.Result
+	makesRoute := netconf.TraitsOf(rec.Chain.Delegates[c.Position].Type).MakesHostRoute
 	output, err := a.addDelegate(ctx, c)
 	for first := true; err == nil; first = false {
-		freed, missing := a.freeRoutes(newAddresses(rec.IfName, previous, rec.Result))
+		freed, missing := a.freeRoutes(newAddresses(rec.IfName, previous, rec.Result), makesRoute)
 		// Such a route may also have gone just now, by the reaper's doing.
-		lost := freed || missing && first && netconf.TraitsOf(rec.Chain.Delegates[c.Position].Type).MakesHostRoute
+		lost := freed || missing && first && makesRoute
 		err = p.claim(ctx, a.Attachment)
 		if err != nil || !lost || c.Position != rec.Owner || rec.Link == 0 || rec.Repeated {
 			break
@@ -45,15 +46,15 @@ func newAddresses(ifname string, previous, result []byte) []netip.Addr {
 }
 
 // freeRoutes has each abandoned namespace into which the host routes one of the addresses give up its links.
-// missing is set if the host has no route for one of them.
-func (a *admission) freeRoutes(addresses []netip.Addr) (freed, missing bool) {
+// missing is set if the host has no route for one of them, which counts only where one is expected.
+func (a *admission) freeRoutes(addresses []netip.Addr, expected bool) (freed, missing bool) {
 	for _, address := range addresses {
-		peer, routed := kernel.HostRoute(address)
+		peer, routed := kernel.HostRoute(address, expected)
 		if peer >= 0 && peer != kernel.PeerID(a.netns) {
 			for _, pin := range kernel.PinsOfPeer(peer) {
 				freed = teardown.FreePinned(a.Ledger, pin) || freed
 			}
-			_, routed = kernel.HostRoute(address)
+			_, routed = kernel.HostRoute(address, expected)
 		}
 		missing = missing || routed == kernel.No
 	}

@@ -6,10 +6,12 @@ import (
 	"slices"
 
 	"cni-ledger/internal/attachment"
+	"cni-ledger/internal/claims"
 	"cni-ledger/internal/cnierr"
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/residue"
 	"cni-ledger/internal/teardown"
 	"cni-ledger/state"
 )
@@ -38,14 +40,7 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 	observer := a.Observer()
 	verdict := observer.Judge(old)
 	if !isIn(a, netns) {
-		// If only the runtime keeps the old namespace, this ADD is its word that the pod is dead.
-		vacant := observer.Vacant(old)
-		if verdict.MayLive() && !vacant {
-			return false, cnierr.TryAgain(
-				"%s is still attached in another namespace, which is or may be in use (%s); DEL it first",
-				r.Key, verdict.Reason)
-		}
-		return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD has its key", PodIsDead: vacant}, nil)
+		return false, r.clearOtherNamespace(ctx, a, verdict, observer.Use(old))
 	}
 
 	link, err := netns.LinkIndex(old.IfName)
@@ -76,6 +71,34 @@ func (r *Request) clearKey(ctx context.Context, a *attachment.Attachment, netns 
 	// The runtime has shown the namespace again, so it is not abandoned.
 	old.Alias = netconf.Absolute(r.Netns)
 	return false, replace(ctx, a, &teardown.Reason{Cause: "a new ADD found that " + verdict.Reason}, netns)
+}
+
+// clearOtherNamespace is clearKey for a record that is not of the ADD's namespace.
+func (r *Request) clearOtherNamespace(
+	ctx context.Context, a *attachment.Attachment, verdict liveness.Verdict, use liveness.Use,
+) error {
+	switch {
+	case use == liveness.Vacant || !verdict.MayLive():
+		why := &teardown.Reason{Cause: "a new ADD has its key", PodIsDead: use == liveness.Vacant}
+		return replace(ctx, a, why, nil)
+	case use == liveness.MayBeInhabited:
+		return cnierr.TryAgain(
+			"%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
+	case !hasLease(ctx, a.Rec):
+		// The plain chain would have added this one, and left the old link alone.
+		return cnierr.IO(teardown.Disown(a, "a new ADD has its key, and its namespace is still kept"))
+	}
+	// host-local would refuse this ADD too, and our rollback would then free the old namespace's address.
+	a.Rec.RefusedNetns = netconf.Absolute(r.Netns)
+	a.TrySave()
+	return cnierr.TryAgain(
+		"%s still has an address in another namespace, which a mount or a descriptor keeps; DEL it first", r.Key)
+}
+
+func hasLease(ctx context.Context, rec *state.Record) bool {
+	listing, own := residue.Leases.List(ctx, residue.ScopeOf(rec)), claims.Of(rec)
+	isOwn := func(item residue.Item) bool { return item.IsOf(own) }
+	return len(listing.Failures) > 0 || slices.ContainsFunc(listing.Items, isOwn)
 }
 
 // isIn reports whether the record is of this namespace, and not of one that had its ID in an earlier boot.

@@ -30,7 +30,7 @@ func TestWhatTheKernelWouldHaveKept(t *testing.T) {
 		if pin := o.JudgePin(s.rec.Pin).Fate; pin != c.want.attached {
 			t.Errorf("%s: a pin with no record is %s", name, pin)
 		}
-		if vacant := o.Vacant(s.rec); vacant != c.want.doomed {
+		if vacant := o.Use(s.rec) == Vacant; vacant != c.want.doomed {
 			t.Errorf("%s: an ADD under its key may replace it: %t", name, vacant)
 		}
 		s.rec.IdleSince = time.Now()
@@ -42,5 +42,16 @@ func TestWhatTheKernelWouldHaveKept(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
+	}
+}
+
+func TestUseOfANamespaceThatKeepsItsPath(t *testing.T) {
+	s, o := newScene(t)
+	if got := o.Use(s.rec); got != Vacant {
+		t.Errorf("with only the runtime's path: got %d", got)
+	}
+	s.Holders = map[kernel.ID]kernel.Hold{s.rec.Netns.ID: kernel.ByDescriptor}
+	if got := o.Use(s.rec); got != Kept {
+		t.Errorf("with a descriptor too: got %d", got)
 	}
 }

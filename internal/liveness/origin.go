@@ -119,7 +119,7 @@ func (o Observer) stillRuns(rec *state.Record) kernel.Answer {
 	if occupied := o.Node.Occupied(rec.Host.Netns); occupied != kernel.No {
 		return occupied
 	}
-	_, held := o.Node.Held(rec.Netns.ID)
+	_, held := o.Node.Held(o.Subject(rec))
 	return held
 }
 

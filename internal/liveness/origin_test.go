@@ -93,7 +93,7 @@ func TestOrigin(t *testing.T) {
 		if strings.Contains(verdict.Reason, "--restarted") != (c.want == OtherNetwork) {
 			t.Errorf("%s: the reason is %q", name, verdict.Reason)
 		}
-		if c.want == OtherMachine && (o.Vacant(s.rec) || o.IsOwn(s.rec, s.rec.Netns.ID)) {
+		if c.want == OtherMachine && (o.Use(s.rec) == Vacant || o.IsOwn(s.rec, s.rec.Netns.ID)) {
 			t.Errorf("%s: its namespace is judged", name)
 		}
 	}

@@ -77,23 +77,45 @@ func (o Observer) Examine(rec *state.Record, unlisted bool) (Verdict, Netns) {
 // Netns gives the condition of the record's namespace.
 func (o Observer) Netns(rec *state.Record) Netns { return o.gather(rec, false).netns() }
 
-// Vacant reports whether it is certain that nothing but the runtime's own path keeps the record's namespace.
-// If that path still names it, only a process counts.
-func (o Observer) Vacant(rec *state.Record) bool {
-	e := o.gather(rec, false)
-	if e.named == kernel.Yes {
-		e = o.gather(rec, true)
+// A Use is what an ADD under a record's key, in another namespace, finds in the record's.
+type Use int
+
+const (
+	// MayBeInhabited: a process is there, or that cannot be told.
+	MayBeInhabited Use = iota
+	// Kept: a mount or a descriptor besides the runtime's path keeps it.
+	Kept
+	// Vacant: at most the runtime's path does, so the ADD is that runtime's word that the pod is dead.
+	Vacant
+)
+
+// Use says that of the record's namespace.
+func (o Observer) Use(rec *state.Record) Use {
+	e := o.gather(rec, true)
+	switch {
+	case e.rebooted || e.machine == "" && e.none:
+		return Vacant
+	case e.occupied != kernel.No:
+		return MayBeInhabited
+	case !rec.AwaitsDel():
+		return Vacant
 	}
-	return e.rebooted || e.machine == "" && (e.none || e.occupied == kernel.No)
+	subject := o.Subject(rec)
+	subject.Except = rec.Netns.Path
+	if _, held := o.Node.Held(subject); held != kernel.No {
+		return Kept
+	}
+	return Vacant
 }
 
-// Doomed reports whether the kernel would have destroyed a namespace that was found OnlyPinned.
-// Once DEL has come, that finding has not looked for mounts and descriptors.
+// Subject returns the record's namespace, for a search of its holders.
+func (o Observer) Subject(rec *state.Record) kernel.Subject {
+	return kernel.Subject{ID: rec.Netns.ID, Created: rec.Created.UTC(), Pinned: o.holds(rec.Pin, rec.Netns.ID)}
+}
+
+// Doomed reports whether the kernel would have destroyed the record's namespace, whether or not DEL has come.
 func (o Observer) Doomed(rec *state.Record) bool {
-	if rec.AwaitsDel() {
-		return o.Node.MountedElsewhere(rec.Netns.ID, rec.Pin) == kernel.No
-	}
-	_, held := o.Node.Held(rec.Netns.ID)
+	_, held := o.Node.Held(o.Subject(rec))
 	return held == kernel.No
 }
 
@@ -112,7 +134,7 @@ func (o Observer) JudgePin(path string) Verdict {
 		e.named = o.Node.MountedElsewhere(n.ID, path)
 	}
 	if n.ID.Inode != 0 && e.named != kernel.Yes {
-		e.holder, e.occupied = o.Node.Held(n.ID)
+		e.holder, e.occupied = o.Node.Held(kernel.Subject{ID: n.ID, Pinned: true})
 	}
 	return decide(e)
 }
@@ -157,9 +179,9 @@ func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 	}
 	switch {
 	case e.named == kernel.Yes && !unlisted:
-	case rec.AwaitsDel() && !unlisted:
+	case rec.AwaitsDel() && !unlisted && !e.misplaced && e.named == kernel.No:
 		// The runtime has not spoken, so whatever the kernel would have kept is kept.
-		e.holder, e.occupied = o.Node.Held(rec.Netns.ID)
+		e.holder, e.occupied = o.Node.Held(o.Subject(rec))
 	default:
 		e.occupied = o.Node.Occupied(rec.Netns.ID)
 	}

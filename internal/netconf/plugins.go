@@ -12,6 +12,8 @@ type Traits struct {
 	// SafeLateDel: its DEL goes by the container ID, CNI_NETNS and prevResult,
 	// never by a pod's name or by an address that it remembers.
 	SafeLateDel bool
+	// ByNetwork: its DEL touches nothing that the same container ID has on another network.
+	ByNetwork bool
 	// WantsRuntimePath: DEL needs the ADD's CNI_NETNS string, not the pin.
 	WantsRuntimePath bool
 	// CleansByPath: with an empty CNI_NETNS, DEL succeeds and leaves what it would find by the ADD's path.
@@ -71,10 +73,11 @@ type Reader struct {
 }
 
 var (
-	safe     = Traits{SafeLateDel: true}
-	safeIPAM = Traits{SafeLateDel: true, NoShim: true}
+	safe = Traits{SafeLateDel: true}
 	// multi-networkpolicy-iptables goes by the type of the first plugin.
-	policed = Traits{SafeLateDel: true, Reader: &Reader{Effect: "multi-networkpolicy, if it runs, will enforce no policy on this network"}}
+	policed = Traits{SafeLateDel: true, ByNetwork: true, Reader: &Reader{
+		Effect: "multi-networkpolicy, if it runs, will enforce no policy on this network",
+	}}
 	// ovn-kubernetes and kube-ovn each pick their definitions by type.
 	ovn = &Reader{Effect: "OVN would ignore the network", Fatal: true, OnlyDefinitions: true}
 	// kube-router looks for the bridge entry at start.
@@ -90,18 +93,19 @@ var plugins = map[string]Traits{
 	// Run, but for ipvlan, vlan, tap, dummy and vrf: containernetworking/plugins v1.10.0, each one's
 	// cmdDel. portmap also flushes the UDP conntrack entries of its host ports, which traffic renews.
 	"macvlan": policed, "ipvlan": policed, "vlan": safe, "tap": safe, "dummy": safe,
-	"tuning": safe, "vrf": safe, "static": safeIPAM,
-	"ptp":        {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq", MakesHostRoute: true},
-	"bridge":     {SafeLateDel: true, MakesRules: true, RulesKey: "ipMasq", Reader: kubeRouter},
+	"tuning": safe, "vrf": safe,
+	"static":     {SafeLateDel: true, ByNetwork: true, NoShim: true},
+	"ptp":        {SafeLateDel: true, ByNetwork: true, MakesRules: true, RulesKey: "ipMasq", MakesHostRoute: true},
+	"bridge":     {SafeLateDel: true, ByNetwork: true, MakesRules: true, RulesKey: "ipMasq", Reader: kubeRouter},
 	"portmap":    {SafeLateDel: true, MakesRules: true, RulesKey: "runtimeConfig"},
 	"firewall":   {SafeLateDel: true, MakesRules: true, RulesByAddress: true, Unaudited: "filter rules"},
 	"loopback":   {SafeLateDel: true, NoShim: true},
 	"bandwidth":  {SafeLateDel: true, Unaudited: "ifb links"},
-	"host-local": {SafeLateDel: true, NoShim: true, KeepsLeaseFiles: true},
+	"host-local": {SafeLateDel: true, ByNetwork: true, NoShim: true, KeepsLeaseFiles: true},
 	"dhcp":       {SafeLateDel: true, NoShim: true, Unaudited: "addresses"},
 	"sbr":        {SafeLateDel: true, NeedsNetns: true},
 	"host-device": {
-		SafeLateDel: true, SkipsIPAM: true, Unaudited: "devices",
+		SafeLateDel: true, ByNetwork: true, SkipsIPAM: true, Unaudited: "devices",
 		DeviceKeys: []string{"device", "hwaddr", "kernelpath"},
 	},
 
@@ -178,6 +182,12 @@ func ReaderOf(d state.Delegate, inDefinition bool) *Reader {
 func KnownSafe(d state.Delegate) bool {
 	ipam := IPAMOf(d)
 	return TraitsOf(d.Type).SafeLateDel && (ipam == "" || TraitsOf(ipam).SafeLateDel)
+}
+
+// KeepsToItsNetwork reports whether the table has ByNetwork for the delegate and its IPAM.
+func KeepsToItsNetwork(d state.Delegate) bool {
+	ipam := IPAMOf(d)
+	return TraitsOf(d.Type).ByNetwork && (ipam == "" || TraitsOf(ipam).ByNetwork)
 }
 
 // RunsNetworks reports whether any delegate of the chain has that trait.

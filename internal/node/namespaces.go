@@ -19,6 +19,8 @@ type Namespace struct {
 	Links []kernel.Link
 	// Named: it is mounted. Host: we are in it.
 	Named, Host bool
+	// Covered: no path leads to its mount, so its links are unknown.
+	Covered bool
 	// Cgroup is that of a process in it, for the host's and for one that only processes hold.
 	Cgroup string
 	// peerID is how the host's links refer to it.
@@ -71,7 +73,7 @@ type search struct {
 	err    error
 }
 
-func (Local) Namespaces(pinPath string, reach Reach) ([]Namespace, error) {
+func (l Local) Namespaces(pinPath string, reach Reach) ([]Namespace, error) {
 	s := &search{found: map[uint64]Namespace{}}
 	if reach == Everywhere {
 		s.lookEverywhere(pinPath)
@@ -80,7 +82,7 @@ func (Local) Namespaces(pinPath string, reach Reach) ([]Namespace, error) {
 	}
 	if reach == AllHeld {
 		s.addHost()
-		s.addHeld()
+		s.addHeld(l.Census)
 	}
 	return slices.Collect(maps.Values(s.found)), s.err
 }
@@ -119,16 +121,15 @@ func (s *search) addHost() {
 	s.add(kernel.CurrentView().Net, host, Namespace{Host: true, Cgroup: cgroupOf(host)})
 }
 
-func (s *search) addHeld() {
-	held, covered, err := kernel.HeldElsewhere()
+func (s *search) addHeld(census *kernel.Census) {
+	held, covered, err := census.HeldElsewhere()
 	s.err = errors.Join(s.err, err)
 	for inode, path := range held {
 		s.add(inode, path, Namespace{})
 	}
-	// Its links cannot be read, so it may be any pod's.
 	for inode, path := range covered {
 		if _, known := s.found[inode]; !known {
-			s.found[inode] = Namespace{ID: kernel.ID{Inode: inode}, Path: path, peerID: -1}
+			s.found[inode] = Namespace{ID: kernel.ID{Inode: inode}, Path: path, Covered: true, peerID: -1}
 		}
 	}
 }
@@ -138,7 +139,7 @@ func (s *search) lookEverywhere(pinPath string) {
 	s.addHost()
 	for began := time.Now(); s.err == nil; time.Sleep(50 * time.Millisecond) {
 		again := s.look(pinPath)
-		s.addHeld()
+		s.addHeld(new(kernel.Census))
 		s.err = errors.Join(s.err, s.dropPinnedAndGone())
 		if len(s.hidden) == 0 && !again {
 			return

@@ -32,7 +32,7 @@ type Node interface {
 	StillNamed(ref kernel.Ref, pinPath string, pinned bool) kernel.Answer
 	MountedElsewhere(id kernel.ID, pinPath string) kernel.Answer
 	Occupied(id kernel.ID) kernel.Answer
-	Held(id kernel.ID) (kernel.Holder, kernel.Answer)
+	Held(s kernel.Subject) (kernel.Holder, kernel.Answer)
 	// PinHidden is pin.Hidden.
 	PinHidden(path string) kernel.Answer
 	// Namespace reads the one that path names, for us or for PID 1. Its ID is zero if there is none.

@@ -50,7 +50,7 @@ func LockedElsewhere(store state.Store) kernel.Answer {
 	return kernel.No
 }
 
-// An Event is something that has happened in our network namespace.
+// An Event is something that has happened in our network and PID namespaces.
 type Event string
 
 // The events.
@@ -64,7 +64,8 @@ const (
 // path is the same for each ledger in a runDir, as the events are the node's.
 func (e Event) path(store state.Store) string {
 	netns := kernel.CurrentHost().Netns
-	return filepath.Join(store.RunDir, "host", fmt.Sprintf("%s.%s.%d.%d", e, kernel.BootID(), netns.Inode, netns.Cookie))
+	name := fmt.Sprintf("%s.%s.%d.%d.%d", e, kernel.BootID(), netns.Inode, netns.Cookie, kernel.CurrentView().PID)
+	return filepath.Join(store.RunDir, "host", name)
 }
 
 // Note keeps the time of the first such event. If it fails, the event only goes unproven.

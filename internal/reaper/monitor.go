@@ -68,7 +68,6 @@ func (m *Monitor) Plan(now time.Time) (plans []Outcome, err error) {
 			plans = append(plans, plan)
 		}
 	}
-	m.confirmAbandoned(plans, now)
 	m.watch.follow(plans, m.census)
 	return plans, err
 }

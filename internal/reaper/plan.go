@@ -63,6 +63,8 @@ type Outcome struct {
 
 	// since is when the namespace was first found abandoned.
 	since time.Time
+	// doomed is set if its grace is over and nothing else holds the namespace, so that all its links may go down.
+	doomed bool
 	// hostLock is netconf.HostLock of the record.
 	hostLock string
 }
@@ -120,7 +122,7 @@ func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, o
 		return outcome
 	}
 	outcome.Abandoned = netns == liveness.OnlyPinned
-	outcome.Unwatched = netns == liveness.InUse && !rec.Netns.IsMount()
+	outcome.Unwatched = netns == liveness.InUse && !rec.Netns.IsMount() && !kernel.MountedHere(o.Subject(rec))
 	if outcome.Abandoned || outcome.Verdict.Fate == liveness.Abandoned {
 		outcome.since = s.policy.now
 		for _, earlier := range []time.Time{rec.AbandonedSince, s.policy.firstSeen} {
@@ -142,18 +144,8 @@ func (s sweeper) planLocked(name state.Name, rec *state.Record, readErr error, o
 	default:
 		outcome.Action = TearDown
 	}
+	outcome.doomed = outcome.isOverdue(s.policy.now) && !rec.Vacated && o.Doomed(rec)
 	return outcome
-}
-
-// confirmAbandoned looks once more before links are set down, which takes no lock. One reading of the
-// node serves all plans, so a namespace may have got a new holder after it, and then lost its path.
-func (s sweeper) confirmAbandoned(plans []Outcome, now time.Time) {
-	observer := s.Observer()
-	for i, plan := range plans {
-		if plan.isOverdue(now) && plan.Record.AwaitsDel() {
-			plans[i].Abandoned = observer.Netns(plan.Record) == liveness.OnlyPinned
-		}
-	}
 }
 
 // planStray deals with a pin that has no record that we can read. No DEL can be

@@ -35,7 +35,6 @@ func Sweep(ctx context.Context, l *attachment.Ledger, policy Policy) ([]Outcome,
 			plans = append(plans, plan)
 		}
 	}
-	s.confirmAbandoned(plans, time.Now())
 	switch {
 	case policy.DryRun:
 	case l.Caller == attachment.Runtime: // The plain chain's GC would not wait.
@@ -69,7 +68,9 @@ func (s sweeper) Yielder() func(Outcome) bool {
 }
 
 // SetLinksDown keeps an abandoned namespace from answering on the network.
-func (s sweeper) SetLinksDown(plan Outcome) { teardown.SetLinksDown(s.Ledger, plan.Record) }
+func (s sweeper) SetLinksDown(plan Outcome) {
+	teardown.SetLinksDown(s.Ledger, plan.Record, plan.doomed)
+}
 
 // Reap acts on a name, by a plan made anew under its lock.
 func (s sweeper) Reap(ctx context.Context, planned Outcome) Outcome {

@@ -67,10 +67,6 @@ func (w *watch) follow(plans []Outcome, census *kernel.Census) {
 			continue
 		}
 		id := plan.Record.Netns.ID
-		if census.MountedHere(id) {
-			plans[i].Unwatched = false
-			continue
-		}
 		if known, found := earlier[plan.Name]; found && (known.path == "" || kernel.Holds(known.path, id)) {
 			w.processes[plan.Name], plans[i].Unwatched = known, known.stop == nil
 			delete(earlier, plan.Name)

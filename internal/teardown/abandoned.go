@@ -39,14 +39,10 @@ func inNetns(l *attachment.Ledger, rec *state.Record, do func(*device.Namespace)
 }
 
 // SetLinksDown keeps an abandoned namespace from answering on the network.
-// If a mount or a descriptor still holds that, its other links are not ours to touch.
-func SetLinksDown(l *attachment.Ledger, rec *state.Record) {
-	setLinksDown(l, rec, l.Observer().Doomed(rec))
-}
-
-func setLinksDown(l *attachment.Ledger, rec *state.Record, all bool) {
+// Unless it is doomed, a mount or a descriptor still holds it, and its other links are not ours to touch.
+func SetLinksDown(l *attachment.Ledger, rec *state.Record, doomed bool) {
 	err := inNetns(l, rec, func(inside *device.Namespace) error {
-		return inside.SetLinksDown(func(_ int, name string) bool { return all || name == rec.IfName })
+		return inside.SetLinksDown(func(_ int, name string) bool { return doomed || name == rec.IfName })
 	})
 	if err != nil {
 		l.Warn(rec.Key, "the abandoned namespace of %s may still answer: %v", rec.Key, err)
@@ -64,7 +60,7 @@ func (t *attempt) freeHostIfAbandoned() {
 // FreeHost frees whatever an abandoned namespace holds on the host.
 func FreeHost(l *attachment.Ledger, rec *state.Record) {
 	doomed := l.Observer().Doomed(rec)
-	setLinksDown(l, rec, doomed)
+	SetLinksDown(l, rec, doomed)
 	err := returnDevices(l, rec)
 	siblings, unread := l.Observer().Siblings(rec)
 	// Any link may be that of a ledger around Multus, or of an ADD in progress.

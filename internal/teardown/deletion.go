@@ -170,6 +170,7 @@ func (d *deletion) question(c attachment.Call) guard.Question {
 	}
 	// An IPAM plugin that is called directly has none of its caller's traits.
 	traits := netconf.TraitsOf(cmp.Or(c.Plugin, plugin.Type))
+	q.MakesWay = d.why.Trigger == Replacement && netconf.KeepsToItsNetwork(plugin)
 	q.ByName, q.NoPath = traits.FindsPodByName, c.Netns == ""
 	q.StalePath = traits.CleansByPath && (d.target.own == nil || q.DeviceLeft)
 	q.NeedsPath = traits.EmptyPathHitsDevice && len(rec.Devices) > 0
@@ -189,13 +190,23 @@ func (d *deletion) linkMayHaveMoved() bool {
 	return missing && !d.rebooted && rec.CameUp() && rec.Steps[rec.Owner].Owed()
 }
 
+// ask lets DELs that follow each other closely share a walk of the node's descriptors. The guard reads the rest anew.
+func (t *attempt) ask(q guard.Question) guard.Ruling {
+	if time.Since(t.lastAsked) > time.Second {
+		t.observer = t.Observer()
+	}
+	ruling := q.Ask(t.observer, t.Rec)
+	t.lastAsked = time.Now()
+	return ruling
+}
+
 // sendDel is the only place where a plugin gets a DEL.
 func (d *deletion) sendDel(ctx context.Context, c attachment.Call) error {
 	plugin := c.Chain.Delegates[d.position]
 	question := d.question(c)
 	// Announced before the guard looks: then either it sees an ADD's claims, or that ADD sees this call.
 	_ = d.BeginCall(state.CallInfo{Late: d.late, Exclusive: question.Exclusive})
-	ruling := question.Ask(d.Observer(), d.Rec)
+	ruling := d.ask(question)
 	// A link that has moved was not taken by a DEL that bypassed the ledger.
 	d.Rec.Moved, d.Rec.Bypassed = ruling.Moved, d.Rec.Bypassed && !ruling.Moved
 	if ruling.Refusal != nil {

@@ -19,12 +19,13 @@ import (
 
 // removeResidue removes the leases and rules that are left though every DEL has succeeded. A
 // success proves little after a failure, when the plugin may have forgotten what it had to undo, or
-// after a reboot or maxHold, when it had no link to go by.
+// when it had no link to go by: after a reboot or maxHold, or in a late DEL once the link has left.
 // Until maxHold it fails if one may be left, and after that only while a live pod is in the way.
 func (t *attempt) removeResidue(ctx context.Context) error {
 	rec := t.Rec
 	hasFailed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.DelFailures > 0 })
-	if !rec.DelFailed && !hasFailed && !t.rebooted && !rec.HoldHasEnded() {
+	hadNoLink := t.rebooted || rec.HoldHasEnded() || rec.LinkLeft && t.why.Trigger.isLate()
+	if !rec.DelFailed && !hasFailed && !hadNoLink {
 		return nil
 	}
 	limit := time.Minute

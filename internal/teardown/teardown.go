@@ -38,6 +38,9 @@ type attempt struct {
 	// rebooted is set for a record of an earlier boot.
 	rebooted bool
 	began    time.Time
+	// observer served the guard until lastAsked.
+	observer  liveness.Observer
+	lastAsked time.Time
 }
 
 // Run undoes an attachment from its record. Rollback, DEL, GC, release and

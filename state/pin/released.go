@@ -43,7 +43,7 @@ func All() (paths []string) {
 
 // Deprecated: HeldElsewhere cannot say that it failed.
 func HeldElsewhere() map[uint64]string {
-	held, _, _ := kernel.HeldElsewhere()
+	held, _, _ := new(Census).HeldElsewhere()
 	ours, _ := kernel.Self.Mounts()
 	for _, mount := range ours {
 		delete(held, mount.Inode)

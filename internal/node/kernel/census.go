@@ -13,48 +13,12 @@ type Census struct {
 	// threads holds, by namespace inode, the path of that namespace in one thread of it.
 	threads         map[uint64]string
 	fresh, complete bool
-	// holders is nil until it is needed. known has the one that was last found for each namespace.
-	holders    map[uint64][]Holder
-	holdersErr error
-	known      map[ID]Holder
+	// walk is nil until it is needed.
+	walk *walk
 }
 
 // Expire makes the next question look at the node anew.
-func (c *Census) Expire() {
-	c.fresh, c.holders = false, nil
-	maps.DeleteFunc(c.known, func(id ID, holder Holder) bool { return !holder.holds(id) })
-}
-
-// Held answers whether anything but the ledger keeps the namespace, and gives one such holder.
-func (c *Census) Held(id ID) (Holder, Answer) {
-	if holder, found := c.known[id]; found {
-		return holder, Yes
-	}
-	occupied := c.Occupied(id)
-	if occupied == Yes {
-		return Holder{By: ByThread, Path: c.threads[id.Inode]}, Yes
-	}
-	if c.holders == nil {
-		c.holders, c.holdersErr = findHolders()
-	}
-	for _, holder := range c.holders[id.Inode] {
-		if holder.By == ByLedger || !mayBe(holder.Path, id) {
-			continue
-		}
-		if c.known == nil {
-			c.known = map[ID]Holder{}
-		}
-		c.known[id] = holder
-		return holder, Yes
-	}
-	if c.holdersErr != nil {
-		return Holder{}, Unknown
-	}
-	return Holder{}, occupied
-}
-
-// MountedHere reports whether Held has found the namespace in our own mount table, whose changes a Watch sees.
-func (c *Census) MountedHere(id ID) bool { return c.known[id].table.process == Self }
+func (c *Census) Expire() { c.fresh, c.walk = false, nil }
 
 // Occupied answers whether any thread of another process is in the namespace.
 func (c *Census) Occupied(id ID) Answer {

@@ -1,17 +1,11 @@
 package kernel
 
 import (
-	"errors"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
+	"sync"
+	"time"
 )
-
-// This file finds the mounts and descriptors that keep network namespaces. A socket
-// keeps one too, but shows no namespace from outside its process.
 
 // A Hold is a way in which a network namespace is kept.
 type Hold int
@@ -24,9 +18,6 @@ const (
 	ByLedger
 )
 
-// CallVariable is in the environment of each delegate.
-const CallVariable = "CNI_LEDGER_CALL"
-
 // A Holder is one thing that keeps a network namespace.
 type Holder struct {
 	By Hold
@@ -36,13 +27,32 @@ type Holder struct {
 	table table
 }
 
-// holds reports whether the holder is known to keep the namespace still.
-func (h Holder) holds(id ID) bool {
-	if !Holds(h.Path, id) {
-		mounts, _ := h.table.read()
-		return slices.ContainsFunc(mounts, func(m Mount) bool { return m.Inode == id.Inode && !IsPin(m.Path) })
+// A Subject is a namespace whose holders are sought.
+type Subject struct {
+	ID ID
+	// Created tells it from an earlier one with its ID, on a kernel with no cookies. It may be zero.
+	Created time.Time
+	// Pinned is set if a pin keeps its inode number from passing to another.
+	Pinned bool
+	// Except is a mount that does not count, and nor do its copies in other mount tables.
+	Except string
+}
+
+// isKeptBy is for a holder that a walk has found under the subject's inode number.
+func (s Subject) isKeptBy(h Holder) bool {
+	if h.By == ByLedger || h.By == ByMount && s.Except != "" && filepath.Base(h.Path) == filepath.Base(s.Except) {
+		return false
 	}
-	return mayBe(h.Path, id)
+	return s.Pinned || !leadsTo(h.Path, s.ID.Inode) || mayBe(h.Path, s.ID)
+}
+
+// isThere reports whether the holder is known to have that inode number still.
+func (h Holder) isThere(inode uint64) bool {
+	if h.table == (table{}) {
+		return Holds(h.Path, ID{Inode: inode})
+	}
+	mounts, _ := h.table.read()
+	return slices.ContainsFunc(mounts, func(m Mount) bool { return m.Inode == inode && h.table.root()+m.Path == h.Path })
 }
 
 // mayBe is false if the inode number at path has passed to another namespace, as it can with no pin.
@@ -51,206 +61,135 @@ func mayBe(path string, id ID) bool {
 	return seen.Inode != id.Inode || seen == id
 }
 
-// A table is the mounts that a process sees, or those of a mount namespace that has no process.
-type table struct {
-	process   Process
-	namespace string
-}
+// hanging has the paths whose lookup has not returned.
+var hanging sync.Map
 
-// read returns the table's namespaces of every kind.
-func (t table) read() (mounts []Mount, err error) {
-	if t.process != "" {
-		mounts, err = t.process.namespaceMounts()
-		return mounts, t.process.unlessExited(err)
-	}
-	if t.namespace == "" {
-		return nil, nil
-	}
-	// That namespace may have no /proc.
-	proc, err := os.OpenRoot("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer proc.Close()
-	err = inMounts(t.namespace, func() error {
-		file, err := proc.Open("thread-self/mountinfo")
-		if err == nil {
-			mounts, err = parseMounts(file)
-		}
-		return err
-	})
-	if inode, unknown := InodeAt(t.namespace); Absent(err) || inode == 0 && unknown == nil {
-		return nil, nil
-	}
-	return mounts, err
-}
-
-// root leads to the table's mounts from here.
-func (t table) root() string {
-	if t.process == Self {
-		return ""
-	}
-	if t.process == "" {
-		return t.namespace
-	}
-	return t.process.Path("root")
-}
-
-// A holderSearch is one walk of the node's mount tables and descriptors.
-type holderSearch struct {
-	found map[uint64][]Holder
-	// seen has the mount namespaces that have been read, each with the roots of its processes.
-	seen map[uint64][]string
-	// kept has a path to each mount namespace that a mount or a descriptor keeps.
-	kept map[uint64]string
-	err  error
-}
-
-// findHolders returns the holders of each network namespace, by inode.
-func findHolders() (map[uint64][]Holder, error) {
-	s := &holderSearch{found: map[uint64][]Holder{}, seen: map[uint64][]string{}, kept: map[uint64]string{}}
-	s.readMountsOf(Self)
-	processes, err := Processes("")
-	s.err = errors.Join(s.err, err)
-	for _, process := range processes {
-		s.readProcess(process)
-	}
-	for inode, path := range s.kept {
-		if s.seen[inode] == nil {
-			s.readTable(table{namespace: path})
-		}
-	}
-	return s.found, s.err
-}
-
-// readProcess goes by thread, as each can have descriptors and mounts of its own.
-func (s *holderSearch) readProcess(process Process) {
-	threads, err := process.list("task")
-	s.err = errors.Join(s.err, process.unlessExited(err))
-	var read Process
-	for _, path := range threads {
-		thread := Process(path)
-		if s.readMountsOf(thread) && (read == "" || hasOtherFiles(thread, read)) {
-			s.readDescriptors(thread)
-			read = thread
-		}
-	}
-}
-
-// hasOtherFiles reports whether two threads are known not to share their descriptors.
-func hasOtherFiles(a, b Process) bool {
-	const compareFiles = 2
-	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(a.ID()), uintptr(b.ID()), compareFiles)
-	return errno == 0 && order != 0
-}
-
-// readMountsOf reports whether the thread is still running.
-func (s *holderSearch) readMountsOf(thread Process) (running bool) {
-	var stat unix.Stat_t
-	if err := unix.Stat(thread.Path("ns/mnt"), &stat); err != nil {
-		s.err = errors.Join(s.err, thread.unlessExited(err))
+// leadsTo is Holds for another program's path, which may cross a file system that never answers.
+func leadsTo(path string, inode uint64) bool {
+	if _, hangs := hanging.Load(path); hangs {
 		return false
 	}
-	// A process that is chrooted shows only the mounts under its root.
-	root, _ := os.Readlink(thread.Path("root"))
-	if !slices.Contains(s.seen[stat.Ino], root) {
-		s.readTable(table{process: thread})
-		if thread.namespace("mnt") == stat.Ino {
-			s.seen[stat.Ino] = append(s.seen[stat.Ino], root)
-		}
-	}
-	return true
-}
-
-func (s *holderSearch) readTable(t table) {
-	mounts, err := t.read()
-	s.err = errors.Join(s.err, err)
-	for _, mount := range mounts {
-		holder := Holder{By: ByMount, Path: t.root() + mount.Path, table: t}
-		if IsPin(mount.Path) {
-			holder.By = ByLedger
-		}
-		if mount.kind == "net" {
-			s.found[mount.Inode] = append(s.found[mount.Inode], holder)
-		} else if mount.kind == "mnt" && t.process != "" {
-			s.keep(mount.Inode, holder.Path)
-		}
-	}
-}
-
-func (s *holderSearch) keep(inode uint64, path string) {
-	if there, _ := InodeAt(path); there == inode {
-		s.kept[inode] = path
-	}
-}
-
-func (s *holderSearch) readDescriptors(thread Process) {
-	files, err := thread.list("fd")
-	s.err = errors.Join(s.err, thread.unlessExited(err))
-	for _, file := range files {
-		// A plain stat would wait for a file server that is down.
-		var stat unix.Statx_t
-		err := unix.Statx(unix.AT_FDCWD, file, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat)
-		if err != nil || unix.Mkdev(stat.Dev_major, stat.Dev_minor) != namespaceDevice() {
-			continue
-		}
-		holder := Holder{By: ByDescriptor, Path: file}
-		switch kind := kindAt(file); {
-		case kind == unix.CLONE_NEWNS:
-			s.keep(stat.Ino, file)
-		case kind == unix.CLONE_NEWNET && isOurDescriptor(thread, file):
-			holder.By = ByLedger
-			fallthrough
-		case kind == unix.CLONE_NEWNET:
-			s.found[stat.Ino] = append(s.found[stat.Ino], holder)
-		}
-	}
-}
-
-// kindAt returns the flag that makes a namespace of the kind at path, or -1.
-func kindAt(path string) int {
-	// The descriptor may have come to name a FIFO since.
-	file, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1
-	}
-	defer unix.Close(file) //nolint:errcheck // It was only read.
-	kind, _ := unix.IoctlRetInt(file, unix.NS_GET_NSTYPE)
-	return kind
-}
-
-// isOurDescriptor reports whether the ledger has it open, or a delegate has that was given a pin.
-func isOurDescriptor(thread Process, file string) bool {
-	binary, _ := os.Readlink(thread.Path("exe"))
-	own, _ := os.Readlink(OwnBinary)
-	if binary != "" && binary == own || strings.HasPrefix(filepath.Base(binary), "cni-ledger") {
-		return true
-	}
-	if opened, _ := os.Readlink(file); !IsPin(opened) {
+	answer := make(chan bool, 1)
+	go func() { answer <- Holds(path, ID{Inode: inode}) }()
+	select {
+	case leads := <-answer:
+		return leads
+	case <-time.After(time.Second):
+		hanging.Store(path, true)
+		go func() {
+			<-answer
+			hanging.Delete(path)
+		}()
 		return false
 	}
-	call, _, _ := thread.Variable(CallVariable)
-	return call != ""
+}
+
+// A finding is what the walks of this process have shown of a subject.
+type finding struct {
+	// holder is the one that was last found, unless it is ByThread.
+	holder Holder
+	// misses counts the walks in a row that found none. Only a pin leads to such a namespace, so it gets no new
+	// holder. But one walk can miss a holder that passes from process to process under it.
+	misses int
+	// missedAt is when the last of those walks began.
+	missedAt time.Time
+}
+
+const (
+	enoughMisses = 2
+	maxFindings  = 4096
+)
+
+// findings spare a big node a walk for each pod and each look. The lock lets one walk serve all who wait for it.
+var findings = struct {
+	sync.Mutex
+	of map[Subject]*finding
+}{of: map[Subject]*finding{}}
+
+// Held answers whether anything but the ledger keeps the namespace, and gives one such holder.
+func (c *Census) Held(s Subject) (Holder, Answer) {
+	findings.Lock()
+	defer findings.Unlock()
+	f := findingFor(s)
+	if f.holder.By != ByThread && f.holder.isThere(s.ID.Inode) && s.isKeptBy(f.holder) {
+		return f.holder, Yes
+	}
+	f.holder = Holder{}
+	occupied := c.Occupied(s.ID)
+	if occupied == Yes {
+		f.misses = 0
+		return Holder{By: ByThread, Path: c.threads[s.ID.Inode]}, Yes
+	}
+	if f.misses >= enoughMisses {
+		return Holder{}, occupied
+	}
+	if c.walk == nil || c.walk.began.Before(s.Created) {
+		c.walk = newWalk()
+		for other, pending := range findings.of {
+			if pending.misses > 0 && pending.misses < enoughMisses {
+				pending.take(c.walk, other)
+			}
+		}
+	}
+	f.take(c.walk, s)
+	switch {
+	case f.holder.By != ByThread:
+		return f.holder, Yes
+	case c.walk.err != nil:
+		return Holder{}, Unknown
+	}
+	return Holder{}, occupied
+}
+
+func findingFor(s Subject) *finding {
+	if s.ID.Cookie == 0 && s.Created.IsZero() {
+		return new(finding)
+	}
+	if len(findings.of) >= maxFindings {
+		clear(findings.of)
+	}
+	if findings.of[s] == nil {
+		findings.of[s] = new(finding)
+	}
+	return findings.of[s]
+}
+
+func (f *finding) take(w *walk, s Subject) {
+	holders := w.found[s.ID.Inode]
+	if i := slices.IndexFunc(holders, s.isKeptBy); i >= 0 {
+		*f = finding{holder: holders[i]}
+	} else if w.err == nil && w.began.After(f.missedAt) {
+		f.misses, f.missedAt = f.misses+1, w.began
+	}
+}
+
+// MountedHere reports whether Held has found the namespace in our own mount table, whose changes a Watch sees.
+func MountedHere(s Subject) bool {
+	findings.Lock()
+	defer findings.Unlock()
+	return findingFor(s).holder.table.process == Self
 }
 
 // HeldElsewhere returns, by inode, a path to each network namespace that another process has open or
 // any mount table has, unless only the ledger keeps it and we have its pin. covered has those to which no path leads.
-func HeldElsewhere() (held, covered map[uint64]string, err error) {
+func (c *Census) HeldElsewhere() (held, covered map[uint64]string, err error) {
+	if c.walk == nil {
+		c.walk = newWalk()
+	}
 	held, covered = map[uint64]string{}, map[uint64]string{}
-	found, err := findHolders()
-	for inode, holders := range found {
+	for inode, holders := range c.walk.found {
+		isOthers := func(h Holder) bool { return h.By != ByLedger }
 		isPinHere := func(h Holder) bool { return h.By == ByLedger && h.table.process == Self }
-		pinnedHere := slices.ContainsFunc(holders, isPinHere)
-		for _, holder := range holders {
-			switch id := (ID{Inode: inode}); {
-			case held[inode] != "" || holder.By == ByLedger && pinnedHere:
-			case Holds(holder.Path, id):
-				held[inode] = holder.Path
-				delete(covered, inode)
-			case holder.By == ByMount && holder.holds(id):
-				covered[inode] = holder.Path
-			}
+		if slices.ContainsFunc(holders, isPinHere) && !slices.ContainsFunc(holders, isOthers) {
+			continue
+		}
+		leads := func(h Holder) bool { return leadsTo(h.Path, inode) }
+		isMounted := func(h Holder) bool { return h.By == ByMount && h.isThere(inode) }
+		if i := slices.IndexFunc(holders, leads); i >= 0 {
+			held[inode] = holders[i].Path
+		} else if i := slices.IndexFunc(holders, isMounted); i >= 0 {
+			covered[inode] = holders[i].Path
 		}
 	}
-	return held, covered, err
+	return held, covered, c.walk.err
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -99,18 +100,19 @@ func PeerID(netns *Namespace) int {
 	return id
 }
 
-// HostRoute answers whether the host has a route for this one address. peerID is
-// our ID for the namespace into which that leads, or -1.
-func HostRoute(address netip.Addr) (peerID int, routed Answer) {
-	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
-	if errors.Is(err, unix.ENETUNREACH) || err == nil && (len(routes) == 0 || routes[0].Dst == nil) {
-		return -1, No
+// HostRoute answers whether the host has a route for this one address. peerID is our ID for the namespace into which
+// that leads, or -1. A rule can hide such a route from a lookup, so thorough also lists the main table.
+func HostRoute(address netip.Addr, thorough bool) (peerID int, routed Answer) {
+	only := &net.IPNet{IP: address.AsSlice(), Mask: net.CIDRMask(address.BitLen(), address.BitLen())}
+	routes, err := netlink.RouteGetWithOptions(only.IP, &netlink.RouteGetOptions{FIBMatch: true})
+	routes = slices.DeleteFunc(routes, func(route netlink.Route) bool { return route.Dst.String() != only.String() })
+	if len(routes) == 0 && thorough {
+		routes, err = Dump(func() ([]netlink.Route, error) {
+			return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Dst: only}, netlink.RT_FILTER_DST)
+		})
 	}
-	if err != nil {
-		return -1, Unknown
-	}
-	if prefix, _ := routes[0].Dst.Mask.Size(); prefix != address.BitLen() {
-		return -1, No
+	if len(routes) == 0 {
+		return -1, AnswerOf(false, err)
 	}
 	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
 	if errors.As(err, new(netlink.LinkNotFoundError)) {

@@ -103,10 +103,15 @@ func (p Process) list(dir string) ([]string, error) {
 // Variable returns a variable of its environment. It waits out an exec, during
 // which that reads as empty or cut short: a plugin that has just begun is likely to be in one.
 func (p Process) Variable(name string) (value string, set bool, err error) {
+	var before [2]int
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(time.Millisecond) {
 		environment, err := os.ReadFile(p.Path("environ"))
 		now, found := p.Stat()
-		if err != nil || !found || now.environment == len(environment) || time.Now().After(deadline) {
+		// A process may have unmapped its environment, which then stays short.
+		sizes := [2]int{now.environment, len(environment)}
+		steady := now.environment == len(environment) || now.environment > 0 && sizes == before
+		before = sizes
+		if err != nil || !found || steady || time.Now().After(deadline) {
 			_, rest, set := strings.Cut("\x00"+string(environment), "\x00"+name+"=")
 			value, _, _ = strings.Cut(rest, "\x00")
 			return value, set, p.unlessExited(err)

@@ -128,11 +128,15 @@ func (n *Node) Occupied(id kernel.ID) kernel.Answer {
 	return kernel.AnswerOf(found.ID == id && id != kernel.ID{} && n.Holders[id] == kernel.ByThread, n.Err)
 }
 
-func (n *Node) Held(id kernel.ID) (kernel.Holder, kernel.Answer) {
+func (n *Node) Held(s kernel.Subject) (kernel.Holder, kernel.Answer) {
+	id := s.ID
 	found := n.find(func(found node.Namespace) bool { return found.ID == id })
 	holder := kernel.Holder{By: n.Holders[id], Path: found.Path}
-	if found.Named {
+	if found.Named && holder.By == kernel.ByThread {
 		holder.By = kernel.ByMount
+		if found.Path == s.Except {
+			return kernel.Holder{}, kernel.No
+		}
 	}
 	return holder, kernel.AnswerOf(found.ID.Inode != 0 && holder.By != kernel.ByLedger, n.Err)
 }
