@@ -39,6 +39,8 @@ func Main() int {
 				config.Reject(netconf.ErrTooLarge)
 			}
 			args.StdinData = nil
+			call := state.Intent{CNIArgs: args.Args}
+			config.AssignIPs(call.IsSandbox())
 			if err := serve(op, newRequest(config, args, &messages)); err != nil {
 				return cniError(err)
 			}

@@ -80,6 +80,28 @@ func TestWrap(t *testing.T) {
 	}
 }
 
+func TestWrapDeclaresIPsForPodman(t *testing.T) {
+	const (
+		leases = `{"type":"bridge","ipam":{"type":"host-local"}}`
+		ports  = `,{"type":"portmap","capabilities":{"portMappings":true}}`
+	)
+	for plugins, want := range map[string]string{
+		leases + ports: `"capabilities": {"portMappings": true, "ips": true}, `,
+		leases:         "",
+		leases + `,{"type":"a","capabilities":{"ips":true}}`: `"capabilities": {"ips": true}, `,
+		`{"type":"bridge","ipam":{"type":"dhcp"}}` + ports:   `"capabilities": {"portMappings": true}, `,
+	} {
+		text := `{"name":"a","plugins":[` + plugins + `]}`
+		got, err := Wrap([]byte(text), defaults)
+		if !strings.Contains(string(got.Text), `"cni-ledger", `+want+`"delegates"`) {
+			t.Errorf("got %s, %v\nwant %s", got.Text, err, want)
+		}
+		if back, err := Unwrap(got.Text); string(back.Text) != text {
+			t.Errorf("got %s, %v\nwant %s", back.Text, err, text)
+		}
+	}
+}
+
 func TestRoundTripIsExact(t *testing.T) {
 	for name, file := range files {
 		for _, text := range []string{file, strings.ReplaceAll(file, "\n", "\r\n")} {

@@ -82,15 +82,7 @@ func (c *chain) layOut(members []string, count int) (entry, wrapped string) {
 
 func (c *chain) entryMembers(count int, store state.Store) []string {
 	members := []string{`"type": ` + quote(netconf.Type)}
-	var lifted []string
-	for _, d := range c.loaded[:count] {
-		for _, capability := range netconf.Declared(d) {
-			if member := quote(capability) + ": true"; !slices.Contains(lifted, member) {
-				lifted = append(lifted, member)
-			}
-		}
-	}
-	if len(lifted) > 0 {
+	if lifted := c.liftedCapabilities(count); len(lifted) > 0 {
 		members = append(members, `"capabilities": {`+strings.Join(lifted, ", ")+"}")
 	}
 	if netconf.TraitsOf(netconf.IPAMOf(c.loaded[0])).Mirrored {
@@ -103,4 +95,23 @@ func (c *chain) entryMembers(count int, store state.Store) []string {
 		members = append(members, `"runDir": `+quote(store.RunDir))
 	}
 	return members
+}
+
+// liftedCapabilities returns the members of the entry's capabilities.
+func (c *chain) liftedCapabilities(count int) (lifted []string) {
+	lift := func(capability string) {
+		if member := quote(capability) + ": true"; !slices.Contains(lifted, member) {
+			lifted = append(lifted, member)
+		}
+	}
+	for _, d := range c.loaded[:count] {
+		for _, capability := range netconf.Declared(d) {
+			lift(capability)
+		}
+	}
+	if len(lifted) > 0 && netconf.TakesIPs(c.loaded[0]) {
+		// Without it, podman would replace the others.
+		lift(netconf.IPs)
+	}
+	return lifted
 }

@@ -188,11 +188,15 @@ func (c *Config) Err() error {
 // UndeclaredCapability returns an error for the first capability that a
 // delegate declares and the entry does not: the runtime would silently drop it.
 func (c *Config) UndeclaredCapability() error {
+	const format = "%s declares %q, so the %s entry must too, or the runtime will not pass it%s"
+	hint := ""
+	if c.mayBePodmans() {
+		hint = podmanHint
+	}
 	for i, d := range c.Chain.Delegates {
 		for _, capability := range Declared(d) {
 			if !c.Capabilities[capability] {
-				return Invalid("capabilities", fmt.Errorf("%s declares %q, so the %s entry must too, or the runtime will not pass it",
-					Describe(i, d), capability, Type))
+				return Invalid("capabilities", fmt.Errorf(format, Describe(i, d), capability, Type, hint))
 			}
 		}
 	}
