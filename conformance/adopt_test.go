@@ -2,12 +2,17 @@ package conformance
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"cni-ledger/conformance/node"
 )
 
-func adopt(n *Node) string { return n.OK(n.Exec(onNodeDirs(node.Ledger, "adopt"))).Stdout }
+// adopt runs with the path of the node's callers, which shows whether they come through the shims.
+func adopt(n *Node) string {
+	path := "CNI_PATH=" + strings.Join(n.CNIPath, ":")
+	return n.OK(n.Exec(node.Through(onNodeDirs(node.Ledger, "adopt"), "env", path))).Stdout
+}
 
 var waysIn = map[string]func(*Node){
 	"wrapped": func(n *Node) { n.OK(n.CLI("wrap", "-w", podsFile)) },

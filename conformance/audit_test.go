@@ -264,7 +264,8 @@ func TestAuditFixFinishes(t *testing.T) {
 		},
 		"a sandbox of this boot has no network": func(n *Node, pod Pod) {
 			n.OK(network(n, bridge)("add", pod))
-			n.Sh("touch -d 2001-01-01 %s/* %s/*", cacheDir, leaseDir)
+			n.Reboot(false)
+			n.FreshRun()
 			n.PausedPod("sandbox")
 		},
 		"a process of the host has its PID": func(n *Node, pod Pod) {

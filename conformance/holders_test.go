@@ -1,0 +1,162 @@
+package conformance
+
+import (
+	"os"
+	"os/exec"
+	"runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"cni-ledger/conformance/node"
+)
+
+// These tests are about what keeps a namespace whose path has gone, with no process in it.
+
+var noGrace = keys{"orphanGrace": "0s"}
+
+// awaitReapersLook returns once the reaper has judged every record.
+func awaitReapersLook(n *Node) {
+	canary := n.PausedPod("canary")
+	n.OK(n.Call("ADD", entry(keys{"name": "canaries", "orphanGrace": "0s"}, noopA), canary))
+	canary.Remove()
+	n.Await("the canary is reaped", func() bool { return len(n.List("--network", "canaries")) == 0 })
+}
+
+// delsOf names the plugins that have had a DEL for the container since the calls were last taken.
+func delsOf(n *Node, pod Pod) (plugins []string) {
+	for _, call := range n.TakeCalls() {
+		if call.Verb == "DEL" && call.ContainerID == pod.ID {
+			plugins = append(plugins, call.Plugin)
+		}
+	}
+	return plugins
+}
+
+// inOtherMounts runs a script in a new mount namespace, which a process then keeps.
+func inOtherMounts(n *Node, script string) (end func()) {
+	process := n.Start(exec.Command("unshare", "--mount", "sh", "-ec", script+"; touch /run/ran; exec sleep infinity"))
+	n.Await("the script has run", func() bool { return present("/run/ran") })
+	return process.Kill
+}
+
+// inVacantMounts runs a script in a new mount namespace, which only a mount then keeps.
+func inVacantMounts(n *Node, script string) (end func()) {
+	n.Sh("mkdir /run/kept; mount --bind /run/kept /run/kept; mount --make-private /run/kept; touch /run/kept/mnt")
+	n.Sh("unshare --mount=/run/kept/mnt sh -ec '%s'", script)
+	return func() { n.Sh("umount /run/kept/mnt") }
+}
+
+func mountAgain(pod Pod) string {
+	return "mkdir /run/held; touch /run/held/net; mount --bind " + pod.Netns + " /run/held/net"
+}
+
+var namespaceHolders = map[string]func(*Node, Pod) (letGo func()){
+	"another mount": func(n *Node, pod Pod) func() {
+		n.Sh("%s", mountAgain(pod))
+		return func() { n.Sh("umount --lazy /run/held/net") }
+	},
+	"a covered mount": func(n *Node, pod Pod) func() {
+		n.Sh("%s; mount -t tmpfs tmpfs /run/held", mountAgain(pod))
+		return func() { n.Sh("umount --lazy /run/held; umount --lazy /run/held/net") }
+	},
+	"a mount that another process sees": func(n *Node, pod Pod) func() { return inOtherMounts(n, mountAgain(pod)) },
+	"a mount that no process sees":      func(n *Node, pod Pod) func() { return inVacantMounts(n, mountAgain(pod)) },
+	"a descriptor": func(n *Node, pod Pod) func() {
+		netns, err := os.Open(pod.Netns)
+		n.NoError(err)
+		defer netns.Close()
+		holder := exec.Command("sleep", "infinity")
+		holder.ExtraFiles = []*os.File{netns}
+		return n.Start(holder).Kill
+	},
+	"a descriptor of one thread": func(n *Node, pod Pod) func() {
+		opened, done := make(chan error), make(chan struct{})
+		go func() {
+			// The thread ends with the goroutine, and its table with it.
+			runtime.LockOSThread()
+			err := unix.Unshare(unix.CLONE_FILES)
+			if err == nil {
+				_, err = unix.Open(pod.Netns, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			}
+			opened <- err
+			<-done
+		}()
+		n.NoError(node.Receive(n, opened))
+		return func() { close(done) }
+	},
+}
+
+func TestHeldNamespaceLives(t *testing.T) {
+	each(t, namespaceHolders, func(n *Node, hold func(*Node, Pod) func()) {
+		config, pod := entry(noGrace, bridge), named(n.Pod("web"), "web")
+		network(n, ledger(noGrace, bridge))
+		n.OK(n.Call("ADD", config, pod))
+		pinned := pod.At(node.Pins()[0])
+		survives := func(judge string) {
+			n.Empty(delsOf(n, pod), judge)
+			n.Alive(pinned)
+		}
+		letGo := hold(n, pod)
+		pod.Remove()
+
+		awaitReapersLook(n)
+		survives("the reaper")
+		n.OK(n.Exec(gcNow()))
+		survives("gc")
+		n.Fails(n.CLI("release", "web"), "--live")
+		survives("release")
+		n.OK(audit(n, "--fix"))
+		survives("audit")
+		heir := named(n.Pod("heir"), "web")
+		heir.Args += ";IP=" + pinned.Address()
+		n.Fails(n.Call("ADD", config, heir), "not available")
+		survives("a successor")
+
+		letGo()
+		n.AwaitClean()
+	})
+}
+
+func TestHeldNamespaceKeepsItsKey(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noReaper, bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("%s", mountAgain(pod))
+		pod.Remove()
+		// On the plain chain, host-local refuses a second lease for the key.
+		n.Fails(n.Call("ADD", config, n.Pod("web")))
+		n.Alive(pod.At("/run/held/net"))
+	})
+}
+
+func TestCopyOfAPinHoldsNothing(t *testing.T) {
+	each(t, map[string]func(*Node){
+		"another process sees it": func(n *Node) { inOtherMounts(n, "true") },
+		"no process sees it":      func(n *Node) { inVacantMounts(n, "true") },
+		"it has another path": func(n *Node) {
+			inOtherMounts(n, "mkdir /var/lib/host; mount --rbind /run /var/lib/host")
+		},
+	}, func(n *Node, copyMounts func(*Node)) {
+		pod := n.Pod("web")
+		n.OK(n.Call("ADD", entry(noGrace, bridge), pod))
+		copyMounts(n)
+		// With its file go all copies of the runtime's mount.
+		pod.Remove()
+		n.AwaitClean()
+	})
+}
+
+func TestAnotherMountHoldsNothingAfterDel(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noReaper, bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("%s", mountAgain(pod))
+		n.Inject("bridge", "DEL", broken)
+		n.Fails(n.Call("DEL", config, pod))
+		pod.Remove()
+		n.Heal()
+		n.OK(n.Exec(gcNow()))
+		n.Clean()
+	})
+}
