@@ -62,6 +62,14 @@ var namespaceHolders = map[string]func(*Node, Pod) (letGo func()){
 	},
 	"a mount that another process sees": func(n *Node, pod Pod) func() { return inOtherMounts(n, mountAgain(pod)) },
 	"a mount that no process sees":      func(n *Node, pod Pod) func() { return inVacantMounts(n, mountAgain(pod)) },
+	"a mount outside a chroot": func(n *Node, pod Pod) func() {
+		const jail = "; mkdir /run/jail; cp /bin/busybox /run/jail; exec chroot /run/jail /busybox sleep 1000"
+		process := n.Start(exec.Command("unshare", "--mount", "sh", "-ec", mountAgain(pod)+jail))
+		n.Await("it is in its chroot", func() bool {
+			return present("/proc/" + encode(process.Process.Pid) + "/root/busybox")
+		})
+		return process.Kill
+	},
 	"a descriptor": func(n *Node, pod Pod) func() {
 		netns, err := os.Open(pod.Netns)
 		n.NoError(err)
@@ -119,14 +127,54 @@ func TestHeldNamespaceLives(t *testing.T) {
 }
 
 func TestHeldNamespaceKeepsItsKey(t *testing.T) {
-	node.Run(t, func(n *Node) {
+	each(t, map[string]bool{"its path has gone": true, "its path is there": false}, func(n *Node, gone bool) {
 		config, pod := entry(noReaper, bridge), n.Pod("web")
 		n.OK(n.Call("ADD", config, pod))
 		n.Sh("%s", mountAgain(pod))
-		pod.Remove()
+		if gone {
+			pod.Remove()
+		}
 		// On the plain chain, host-local refuses a second lease for the key.
-		n.Fails(n.Call("ADD", config, n.Pod("web")))
-		n.Alive(pod.At("/run/held/net"))
+		held, next := pod.At("/run/held/net"), n.PodAt("web", "/run/netns/next")
+		n.Fails(n.Call("ADD", config, next), "DEL it first")
+		n.Alive(held)
+
+		// There the runtime's DEL would then free that lease, and leave the link.
+		n.OK(n.Call("DEL", config, next))
+		n.OK(n.Call("ADD", config, next))
+		n.Alive(next)
+		n.NotEmpty(held.Address())
+	})
+}
+
+func TestHeldNamespaceWithNoLeaseIsNotInTheWay(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		const static = `{"type":"bridge","ipam":{"type":"static","addresses":[{"address":"10.88.0.9/24"}]}}`
+		config, pod := entry(noReaper, static), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		n.Sh("%s", mountAgain(pod))
+		pod.Remove()
+		n.OK(n.Call("ADD", config, n.Pod("web")))
+		n.Empty(delsOf(n, pod))
+		n.NotEmpty(pod.At("/run/held/net").Address())
+	})
+}
+
+func TestHolderBehindAHungFileSystemStopsNothing(t *testing.T) {
+	node.NeedRoot(t)
+	node.Run(t, func(n *Node) {
+		config, held, dead := entry(noGrace, bridge), n.Pod("held"), n.Pod("dead")
+		n.OK(n.Call("ADD", config, held))
+		n.OK(n.Call("ADD", config, dead))
+		const neverAnswers = "exec 3<>/dev/fuse; " +
+			"mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung /run/held"
+		end := inOtherMounts(n, mountAgain(held)+"; "+neverAnswers)
+		held.Remove()
+		dead.Remove()
+		n.Await("one pod is reaped", func() bool { return len(node.Leases()) == 1 })
+		n.Empty(delsOf(n, held))
+		end()
+		n.AwaitClean()
 	})
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"testing"
+
+	"cni-ledger/conformance/node"
 )
 
 // TestHostRouteOfADeadPodGivesWay is about ptp, which takes a route that exists for its own.
@@ -46,5 +48,13 @@ func TestHostRouteOfADeadPodGivesWay(t *testing.T) {
 			n.OK(n.Call("DEL", config, pod))
 		}
 		n.Clean()
+	})
+}
+
+func TestRoutingRuleRepeatsNoAdd(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		n.Sh("ip route add default dev lo table 52; ip rule add pref 5270 lookup 52")
+		n.OK(n.Call("ADD", entry(noReaper, `{"type":"ptp",`+ipam+`}`), n.Pod("web")))
+		n.Equal([]string{"ptp ADD", "host-local ADD"}, n.Took())
 	})
 }

@@ -75,3 +75,17 @@ func TestLateDelsWaitForABypassingContainerWithTheirID(t *testing.T) {
 		n.Clean()
 	})
 }
+
+func TestRestartOnTwoNetworksBesideItsOldPath(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		first, second := withPort("pods", bridge, "8080"), entry(keys{"name": "other", "reaper": false}, secondBridge)
+		pods := []Pod{n.Pod("web"), n.PodAt("web", "/run/netns/again")}
+		for _, pod := range pods {
+			n.OK(n.Call("ADD", first, pod))
+			n.OK(n.Call("ADD", second, pod.On("eth1")))
+		}
+		keepsPort(n, pods[1])
+		n.Alive(pods[1].On("eth1"))
+		n.Len(node.Leases(), 2)
+	})
+}

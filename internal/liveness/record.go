@@ -101,7 +101,9 @@ func (o Observer) Use(rec *state.Record) Use {
 		return Vacant
 	}
 	subject := o.Subject(rec)
-	subject.Except = rec.Netns.Path
+	if e.named != kernel.No {
+		subject.Except = rec.Netns.Path
+	}
 	if _, held := o.Node.Held(subject); held != kernel.No {
 		return Kept
 	}
