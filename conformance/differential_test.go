@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -19,6 +20,7 @@ import (
 var (
 	histories    = flag.Uint64("histories", 24, "histories in TestDifferential")
 	firstHistory = flag.Uint64("first-history", 1, "seed of TestDifferential's first history")
+	tidy         = flag.Bool("tidy-histories", false, "leave out of TestDifferential the events of an untidy node")
 )
 
 // allowance is how long the ledger's node may lag. The contract's 5 s would fail
@@ -91,8 +93,13 @@ func (c *comparison) onPlain(call func() error) (failure string) {
 }
 
 func (c *comparison) add(s *sandbox) bool {
-	failure := c.onPlain(func() error { return c.call("ADD", s, s.Netns) })
-	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q", s.number, s.ID, s.slot, c.wrapped[s.network.name], failure))
+	if s.network.has("ptp") && !c.throughLedger(s) {
+		// ptp does not fail if a dead pod still has the host route, so a retry would not help.
+		// docs/guarantees.md lists that as a limit.
+		c.awaitSilence()
+	}
+	failure := c.onPlain(func() error { return c.call("ADD", s, s.path) })
+	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q", s.number, s.ID, s.slot, c.throughLedger(s), failure))
 	switch {
 	case !c.ledger:
 	case failure != "" && !strings.Contains(failure, broken.Error):
@@ -100,11 +107,11 @@ func (c *comparison) add(s *sandbox) bool {
 		s.skipped, s.cut = true, ""
 	default:
 		c.eventually(func() string {
-			err := c.call("ADD", s, s.Netns)
+			err := c.call("ADD", s, s.path)
 			if err == nil || failure != "" && strings.Contains(err.Error(), broken.Error) {
 				return ""
 			}
-			c.withoutOutage(s, func() { _ = c.call("DEL", s, s.Netns) })
+			c.withoutOutage(s, func() { _ = c.call("DEL", s, s.path) })
 			c.recoverDevice()
 			return "ADD fails: " + err.Error()
 		})
@@ -123,7 +130,7 @@ func (c *comparison) withoutOutage(s *sandbox, do func()) {
 
 func (c *comparison) del(s *sandbox, netns string) bool {
 	failure := c.onPlain(func() error { return c.call("DEL", s, netns) })
-	wrapped := c.wrapped[s.network.name]
+	wrapped := c.throughLedger(s)
 	c.log = append(c.log, fmt.Sprintf("  DEL %d (%s in %q, wrapped %t), on the plain node: %.90q", s.number, s.ID, netns, wrapped, failure))
 	if !c.ledger {
 		return failure == ""
@@ -149,7 +156,7 @@ func (c *comparison) del(s *sandbox, netns string) bool {
 
 func (c *comparison) start(e event) {
 	network, id := c.networks[e.network], fmt.Sprint("c", e.id)
-	s := &sandbox{number: len(c.sandboxes), network: network, slot: e.pod % 2}
+	s := &sandbox{number: len(c.sandboxes), network: network, slot: e.pod % 2, bypasses: e.bypasses}
 	// A runtime does not hand out what a pod that it still has is using.
 	for _, other := range c.sandboxes {
 		if other.named && (other.ID == id || other.network.name == network.name && (other.slot == s.slot || network.has("host-device"))) {
@@ -158,6 +165,7 @@ func (c *comparison) start(e event) {
 	}
 	// Half of the paths are used again.
 	s.Pod, s.named = c.n.PodAt(id, "/run/netns/"+[]string{id, fmt.Sprint("s", s.number)}[e.pod/6]), true
+	s.path, s.IfName = s.Netns, cmp.Or(e.ifName, s.IfName)
 	if c.sandboxes = append(c.sandboxes, s); e.cut {
 		s.cut = "ADD"
 	}
@@ -168,18 +176,23 @@ func (c *comparison) start(e event) {
 
 func (c *comparison) stop(s *sandbox, how string) {
 	s.live = false
+	if s.moved && how == orderly {
+		// No DEL reaches a link that has moved. If it stayed, whichever node
+		// got further with a failed DEL would hand out its address again.
+		how = regardless
+	}
 	c.log = append(c.log, fmt.Sprintf("  stop %d: %s", s.number, how))
 	switch how {
 	case orderly:
-		if !c.del(s, s.Netns) {
+		if !c.del(s, s.path) {
 			return
 		}
 	case regardless:
-		c.del(s, s.Netns)
+		c.del(s, s.path)
 	}
 	c.removeNamespace(s)
 	if how == staleNamespace || how == emptyNamespace {
-		c.del(s, map[string]string{staleNamespace: s.Netns}[how])
+		c.del(s, map[string]string{staleNamespace: s.path}[how])
 	}
 }
 
@@ -211,7 +224,7 @@ func (c *comparison) happen(e event) {
 		if s != nil && s.named {
 			c.stop(s, orderly)
 		} else if s != nil {
-			c.del(s, map[string]string{staleNamespace: s.Netns}[e.how])
+			c.del(s, map[string]string{staleNamespace: s.path}[e.how])
 		}
 	case "outage":
 		c.n.On(e.outage[0], e.outage[1], func(call fault.Call) Fault {
@@ -226,15 +239,34 @@ func (c *comparison) happen(e event) {
 		name := c.networks[e.network].name
 		c.wrapped[name] = c.ledger && !c.wrapped[name]
 	case "reaper":
-		// On the plain node the kernel has destroyed these links.
-		c.eventually(func() string { return strings.Join(node.Answering(), ", ") })
+		c.awaitSilence()
 	case "gc":
 		if c.ledger {
-			c.n.Exec(gcNow())
+			c.gc()
 		}
 	case "reboot":
 		c.reboot()
+	case "restart":
+		c.restart()
+	case "hold":
+		if s := c.choose(e.pod, func(s *sandbox) bool { return s.live }); s != nil {
+			c.log = append(c.log, fmt.Sprint("  hold ", s.number))
+			c.hold(s, e.how)
+		}
+	case "move":
+		if s := c.choose(e.pod, func(s *sandbox) bool { return s.live }); s != nil {
+			c.log = append(c.log, fmt.Sprint("  move ", s.number))
+			c.move(s)
+		}
+	case "wipe":
+		c.wipe(c.networks[e.network], e.how)
 	}
+}
+
+func (c *comparison) gc(flags ...string) node.Result {
+	cmd := gcNow()
+	cmd.Args = append(cmd.Args, flags...)
+	return c.n.Exec(cmd)
 }
 
 func (c *comparison) observe() {
@@ -258,13 +290,28 @@ func (c *comparison) drain() {
 	if !c.ledger {
 		return
 	}
-	c.n.Await("the ledger holds only live pods", func() bool {
-		if len(node.Records()) == 0 {
-			return true
+	var flags []string
+	if c.unawareOfRestart {
+		flags = []string{"--restarted"}
+	}
+	for deadline := time.Now().Add(node.Patience); len(node.Records()) > 0; time.Sleep(50 * time.Millisecond) {
+		result := c.gc(flags...)
+		_, rows, hasHeading := strings.Cut(result.Stdout, "\n")
+		if hasHeading && !slices.ContainsFunc(slices.Collect(strings.Lines(rows)), c.isUnsettled) {
+			return
 		}
-		rows := c.n.Exec(gcNow()).Stdout
-		return strings.Count(rows, " alive ") == strings.Count(rows, "\n")-1
-	})
+		if badUsage := result.Exit == 2; badUsage || time.Now().After(deadline) {
+			c.fail("the ledger holds more than live pods:\n%s%s", result.Stdout, result.Stderr)
+		}
+	}
+}
+
+// isUnsettled reports whether a row of gc shows work that is still to be done. Late DELs may
+// wait only for a pod with their container ID, which is also what a moved link's pod has.
+func (c *comparison) isUnsettled(row string) bool {
+	id, _, _ := strings.Cut(row, " ")
+	mayWait := slices.ContainsFunc(c.sandboxes, func(s *sandbox) bool { return s.named && s.ID == id })
+	return !strings.Contains(row, " alive ") && !(mayWait && strings.Contains(row, " wait "))
 }
 
 func (c *comparison) play() {
@@ -337,15 +384,21 @@ type play struct {
 
 type differences struct {
 	Histories, Events, PlainLeaks, LedgerLeaks int
-	Lag                                        time.Duration
-	Slowest                                    string
-	Known                                      map[string]int
+	// BypassedLeaks are those of LedgerLeaks whose container had a call that bypassed the ledger.
+	BypassedLeaks int
+	Lag           time.Duration
+	Slowest       string
+	Known         map[string]int
 }
 
 func playSide(n *Node, seed uint64, side, tracePath string) {
 	n.StopRecording()
 	ledger := side != "plain"
-	c := &comparison{player: newPlayer(n, drawHistory(seed), side), ledger: ledger, known: map[string]int{}}
+	h := drawHistory(seed)
+	if !*tidy {
+		h = untidy(h, seed)
+	}
+	c := &comparison{player: newPlayer(n, h, side), ledger: ledger, known: map[string]int{}}
 	if !ledger {
 		c.play()
 		n.Write(tracePath, encode(c.trace))
@@ -354,7 +407,9 @@ func playSide(n *Node, seed uint64, side, tracePath string) {
 	c.trace = decode[trace](n.Read(tracePath))
 	plainLeaks := len(c.Leaks)
 	c.play()
-	n.Report("%s", encode(differences{1, len(c.events), plainLeaks, len(c.leaks()), c.lag, c.slowest, c.known}))
+	leaks := c.leaks()
+	bypassed := c.countBypassed(leaks)
+	n.Report("%s", encode(differences{1, len(c.events), plainLeaks, len(leaks), bypassed, c.lag, c.slowest, c.known}))
 }
 
 func printDifferences(reports *sync.Map, way string) {
@@ -367,6 +422,7 @@ func printDifferences(reports *sync.Map, way string) {
 			d := decode[differences](line)
 			total.Histories, total.Events = total.Histories+d.Histories, total.Events+d.Events
 			total.PlainLeaks, total.LedgerLeaks, total.Lag = total.PlainLeaks+d.PlainLeaks, total.LedgerLeaks+d.LedgerLeaks, max(total.Lag, d.Lag)
+			total.BypassedLeaks += d.BypassedLeaks
 			if d.Lag > 5*time.Second {
 				late++
 				fmt.Printf("history %d lagged by %s: %.200s\n", key.(play).seed, d.Lag.Round(time.Second), d.Slowest)
@@ -376,8 +432,10 @@ func printDifferences(reports *sync.Map, way string) {
 			}
 		}
 	}
-	fmt.Printf("TestDifferential, %s: %d histories passed, %d events; %d leaks on the plain node, %d on the ledger's; longest lag %s, %d over 5 s\n",
-		way, total.Histories, total.Events, total.PlainLeaks, total.LedgerLeaks, total.Lag.Round(100*time.Millisecond), late)
+	fmt.Printf("TestDifferential, %s: %d histories passed, %d events; %d leaks on the plain node, "+
+		"%d on the ledger's, %d of them of containers that bypassed it; longest lag %s, %d over 5 s\n",
+		way, total.Histories, total.Events, total.PlainLeaks,
+		total.LedgerLeaks, total.BypassedLeaks, total.Lag.Round(100*time.Millisecond), late)
 	for _, difference := range slices.Sorted(maps.Keys(total.Known)) {
 		fmt.Printf("  %d times, %s\n", total.Known[difference], difference)
 	}

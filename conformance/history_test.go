@@ -14,6 +14,20 @@ type history struct {
 	events   []event
 }
 
+func (h history) uses(plugin string) bool {
+	return slices.ContainsFunc(h.networks, func(network historyNetwork) bool { return network.has(plugin) })
+}
+
+func (h history) usesNFTables() bool {
+	return slices.ContainsFunc(h.networks, func(network historyNetwork) bool {
+		return strings.Contains(strings.Join(network.plugins, ""), `"nftables"`)
+	})
+}
+
+func (h history) includes(kind string) bool {
+	return slices.ContainsFunc(h.events, func(e event) bool { return e.kind == kind })
+}
+
 type historyNetwork struct {
 	name    string
 	plugins []string
@@ -31,16 +45,21 @@ func (h historyNetwork) has(plugin string) bool {
 type event struct {
 	kind             string
 	network, id, pod int
-	// how says in what way a pod is stopped, or what follows a failed ADD.
+	// how says in what way a pod is stopped or held, or what follows a failed ADD.
 	how string
 	// outage is a plugin and a verb.
 	outage [2]string
 	// cut is set if the runtime dies between its first two plugins.
 	cut bool
+	// ifName, if set, replaces eth0.
+	ifName string
+	// bypasses is set if the pod's caller never goes through the ledger.
+	bypasses bool
 }
 
 func (e event) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s net=%d id=%d pod=%d cut=%t %s %s %s", e.kind, e.network, e.id, e.pod, e.cut, e.how, e.outage[0], e.outage[1]))
+	return strings.TrimSpace(fmt.Sprintf("%s net=%d id=%d pod=%d cut=%t %s %s %s %s",
+		e.kind, e.network, e.id, e.pod, e.cut, e.how, e.ifName, e.outage[0], e.outage[1]))
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }

@@ -22,7 +22,14 @@ import (
 
 // A sandbox is one start of a container.
 type sandbox struct {
+	// Pod's Netns leads to its namespace, whatever holds that now.
 	Pod
+	// path is the name that the runtime gave the namespace, and sends with each call.
+	path string
+	// descriptor, if set, is all that holds the namespace.
+	descriptor *os.File
+	// moved is set once its link has left the runtime's namespace.
+	moved   bool
 	number  int
 	network historyNetwork
 	// slot chooses its static address and its MAC.
@@ -30,8 +37,10 @@ type sandbox struct {
 	address string
 	// live: it runs, and has had no DEL. named: its namespace is still there.
 	live, named bool
-	// ledgered is set once a call for it has gone through the ledger.
-	ledgered bool
+	// ledgered is set once a call for it has gone through the ledger, and bypassed once one has not.
+	ledgered, bypassed bool
+	// bypasses is set if none ever does.
+	bypasses bool
 	// skipped is set if only the plain node had its ADD.
 	skipped bool
 	// cut is the verb, if any, in whose next call the runtime dies between two plugins.
@@ -50,6 +59,10 @@ type player struct {
 	sandboxes []*sandbox
 	// losses are the leaks that a later event may cover up.
 	losses []string
+	// names counts the paths that others than the runtime have made.
+	names int
+	// unawareOfRestart is set from a restart until an ADD has gone through the ledger.
+	unawareOfRestart bool
 }
 
 const deviceMAC = "02:00:00:00:00:aa"
@@ -58,6 +71,9 @@ func newPlayer(n *Node, h history, side string) *player {
 	p := &player{n: n, history: h, wrapped: map[string]bool{}, shims: side == "shims"}
 	for _, network := range h.networks {
 		p.wrapped[network.name] = side != "plain"
+	}
+	if h.includes("restart") {
+		n.Contain()
 	}
 	if p.shims {
 		n.UseShims(encode(h.options))
@@ -70,10 +86,26 @@ func newPlayer(n *Node, h history, side string) *player {
 
 func (p *player) reboot() {
 	p.n.Reboot(false)
+	if p.usesNFTables() {
+		p.n.Sh("nft flush ruleset")
+	}
+	p.boot()
+}
+
+func (p *player) restart() {
+	p.n.Restart()
+	p.unawareOfRestart = true
+	p.boot()
+}
+
+func (p *player) boot() {
 	p.n.NoError(os.RemoveAll("/run/networks"))
 	p.n.NoError(os.RemoveAll("/run/cni"))
 	for _, s := range p.sandboxes {
 		s.live, s.named = false, false
+		if s.descriptor != nil {
+			s.unname()
+		}
 	}
 	for _, network := range p.networks {
 		if network.has("macvlan") {
@@ -92,8 +124,8 @@ func (p *player) plug(device, gateway string) {
 
 // recoverDevice plays the kernel, which gives back a real device, misnamed, and the operator who renames it.
 func (p *player) recoverDevice() {
-	if _, err := net.InterfaceByName("wire-vf0"); err != nil && slices.ContainsFunc(p.networks, func(h historyNetwork) bool { return h.has("host-device") }) {
-		p.losses = append(p.losses, "the device is not as it was")
+	if _, err := net.InterfaceByName("wire-vf0"); err != nil && p.uses("host-device") {
+		p.losses = append(p.losses, deviceLeak)
 		p.plug("vf0", "10.89.0.1")
 	}
 }
@@ -111,6 +143,9 @@ func (e *mortalExec) ExecPlugin(ctx context.Context, path string, stdin []byte, 
 	return e.DefaultExec.ExecPlugin(ctx, path, stdin, env)
 }
 
+// throughLedger reports whether a call for the sandbox would now go through the ledger.
+func (p *player) throughLedger(s *sandbox) bool { return p.wrapped[s.network.name] && !s.bypasses }
+
 func (p *player) call(verb string, s *sandbox, netns string) error {
 	plugins := s.network.plugins
 	runner := &mortalExec{invoke.DefaultExec{RawExec: &invoke.RawExec{}}, len(plugins)}
@@ -119,7 +154,8 @@ func (p *player) call(verb string, s *sandbox, netns string) error {
 	}
 	cni := libcni.NewCNIConfig([]string{node.BinDir}, runner)
 	switch {
-	case !p.wrapped[s.network.name]:
+	case !p.throughLedger(s):
+		s.bypassed = true
 		defer p.holdReaper()()
 	case p.shims:
 		cni.Path, s.ledgered = p.n.CNIPath, true
@@ -145,6 +181,9 @@ func (p *player) call(verb string, s *sandbox, netns string) error {
 		return cni.DelNetworkList(context.Background(), list, call)
 	}
 	_, err = cni.AddNetworkList(context.Background(), list, call)
+	if err == nil && p.throughLedger(s) {
+		p.unawareOfRestart = false
+	}
 	if address := s.Address(); address != "" {
 		// Rules that an earlier sandbox left for this address now pass for the new one's.
 		for _, earlier := range p.sandboxes {
@@ -191,7 +230,7 @@ func (p *player) removeNamespace(s *sandbox) {
 			return err
 		})
 	}
-	s.Remove()
+	s.unname()
 	s.named = false
 	p.recoverDevice()
 }
@@ -237,6 +276,7 @@ func (p *player) works(limit time.Duration) (facts []string) {
 			"lease":          leases[address] == s.ID,
 			"firewall rules": strings.Contains(rules, "CNI-FORWARD -s "+address+"/32") && strings.Contains(rules, "CNI-FORWARD -d "+address+"/32"),
 			"masquerade":     strings.Contains(rules, "POSTROUTING -s "+address+"/32 -m comment --comment \"name: \\\""+s.network.name+"\\\" id: \\\""+s.ID),
+			"host route":     s.network.has("ptp") && s.hasHostRoute(),
 			"traffic":        address != "" && p.n.Answers(s.Pod, address+":80", limit),
 			"host port":      s.network.has("portmap") && p.n.Answers(s.Pod, fmt.Sprint(s.network.gateway, ":", s.hostPort()), limit),
 		} {
@@ -252,6 +292,7 @@ func (p *player) works(limit time.Duration) (facts []string) {
 var (
 	natRule      = regexp.MustCompile(`-A (POSTROUTING|CNI-HOSTPORT-DNAT) .*name: \\"(\w+)\\" id: \\"(\w+)`)
 	firewallRule = regexp.MustCompile(`-A CNI-FORWARD -s ([\d.]+)/32`)
+	nftablesRule = regexp.MustCompile(`dnat .*comment "(\w+)"`)
 )
 
 // leaks names what is left in terms that do not depend on which address a pod got.
@@ -271,12 +312,38 @@ func (p *player) leaks() (leaks []string) {
 			}
 		}
 	}
+	if p.usesNFTables() {
+		// There is no table before the first ADD.
+		rules := p.n.Sh("nft list table ip cni_hostport 2>/dev/null || true")
+		for _, match := range nftablesRule.FindAllStringSubmatch(rules, -1) {
+			leaks = append(leaks, fmt.Sprintf("host port rules of %s in nftables", match[1]))
+		}
+	}
 	if _, err := net.InterfaceByName("wire-vf0"); err == nil {
 		if device, err := net.InterfaceByName("vf0"); err != nil || device.HardwareAddr.String() != deviceMAC || device.MTU != 1500 {
-			leaks = append(leaks, "the device is not as it was")
+			leaks = append(leaks, deviceLeak)
 		}
 	}
 	return slices.Concat(leaks, p.losses, node.Pins(), node.Records(), node.Glob(node.RunDir+"/claims/*"))
 }
+
+// countBypassed counts the leaks of containers for which some call has bypassed the ledger.
+func (p *player) countBypassed(leaks []string) (count int) {
+	for _, leak := range leaks {
+		if slices.ContainsFunc(p.sandboxes, func(s *sandbox) bool { return s.bypassed && s.mayOwn(leak) }) {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *sandbox) mayOwn(leak string) bool {
+	if leak == deviceLeak {
+		return s.network.has("host-device")
+	}
+	return leak == firewallLeak(s) || strings.Contains(leak, " of "+s.ID+" ")
+}
+
+const deviceLeak = "the device is not as it was"
 
 func firewallLeak(s *sandbox) string { return fmt.Sprint("firewall rules of sandbox ", s.number) }

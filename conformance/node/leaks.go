@@ -47,9 +47,10 @@ func links() (names []string) {
 }
 
 // Answering returns the links that are up in namespaces that only pins hold.
+// It knows of names in /run/netns, of processes, and of the test's own descriptors.
 func Answering() (up []string) {
 	named := map[uint64]bool{}
-	for _, path := range append(Glob("/run/netns/*"), Glob("/proc/[0-9]*/ns/net")...) {
+	for _, path := range slices.Concat(Glob("/run/netns/*"), Glob("/proc/[0-9]*/ns/net"), Glob("/proc/self/fd/*")) {
 		named[Pod{Netns: path}.Inode()] = true
 	}
 	for _, path := range Pins() {

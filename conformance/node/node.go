@@ -296,6 +296,21 @@ func (n *Node) KillAll() {
 // and the boot ID. With keepRunDir, the files in runDir stay.
 func (n *Node) Reboot(keepRunDir bool) {
 	n.T.Helper()
+	n.powerOff(keepRunDir)
+	script := "printf '*nat\\nCOMMIT\\n*filter\\nCOMMIT\\n' | iptables-restore"
+	for _, link := range links() {
+		if link != "lo" {
+			script += "; ip link delete " + link + " 2>/dev/null || true"
+		}
+	}
+	n.Sh("%s", script)
+	n.remakeDevices()
+	n.NewBootID()
+}
+
+// powerOff ends the node's processes, and takes the names and pins from its pods' namespaces.
+func (n *Node) powerOff(keepRunDir bool) {
+	n.T.Helper()
 	n.KillAll()
 	for _, path := range append(Glob("/run/netns/*"), Pins()...) {
 		_ = unix.Unmount(path, unix.MNT_DETACH)
@@ -303,19 +318,18 @@ func (n *Node) Reboot(keepRunDir bool) {
 	if !keepRunDir {
 		n.NoError(os.RemoveAll(RunDir))
 	}
-	script := "rm -f /run/netns/*; printf '*nat\\nCOMMIT\\n*filter\\nCOMMIT\\n' | iptables-restore"
-	for _, link := range links() {
-		if link != "lo" {
-			script += "; ip link delete " + link + " 2>/dev/null || true"
-		}
+	for _, path := range Glob("/run/netns/*") {
+		n.NoError(os.Remove(path))
 	}
-	n.Sh("%s", script)
+}
+
+func (n *Node) remakeDevices() {
+	n.T.Helper()
 	devices := n.devices
 	n.devices = nil
 	for _, device := range devices {
 		n.Device(device)
 	}
-	n.NewBootID()
 }
 
 // NewBootID changes the boot ID, and nothing else.
