@@ -99,7 +99,8 @@ func (c *comparison) add(s *sandbox) bool {
 		c.awaitSilence()
 	}
 	failure := c.onPlain(func() error { return c.call("ADD", s, s.path) })
-	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q", s.number, s.ID, s.slot, c.throughLedger(s), failure))
+	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q",
+		s.number, s.ID, s.slot, c.throughLedger(s), failure))
 	switch {
 	case !c.ledger:
 	case failure != "" && !strings.Contains(failure, broken.Error):
@@ -241,9 +242,7 @@ func (c *comparison) happen(e event) {
 	case "reaper":
 		c.awaitSilence()
 	case "gc":
-		if c.ledger {
-			c.gc()
-		}
+		c.gc()
 	case "reboot":
 		c.reboot()
 	case "restart":
@@ -252,6 +251,8 @@ func (c *comparison) happen(e event) {
 		if s := c.choose(e.pod, func(s *sandbox) bool { return s.live }); s != nil {
 			c.log = append(c.log, fmt.Sprint("  hold ", s.number))
 			c.hold(s, e.how)
+			// The pod may be stopped before the reaper has had its look.
+			c.gc()
 		}
 	case "move":
 		if s := c.choose(e.pod, func(s *sandbox) bool { return s.live }); s != nil {
@@ -264,6 +265,9 @@ func (c *comparison) happen(e event) {
 }
 
 func (c *comparison) gc(flags ...string) node.Result {
+	if !c.ledger {
+		return node.Result{}
+	}
 	cmd := gcNow()
 	cmd.Args = append(cmd.Args, flags...)
 	return c.n.Exec(cmd)

@@ -156,7 +156,8 @@ func configure(link netlink.Link, addresses []netlink.Addr, routes []netlink.Rou
 	}
 	for _, address := range addresses {
 		// ptp has replaced the route that comes with an address.
-		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: address.IPNet, Flags: unix.IFA_F_NOPREFIXROUTE}); err != nil {
+		bare := &netlink.Addr{IPNet: address.IPNet, Flags: unix.IFA_F_NOPREFIXROUTE}
+		if err := netlink.AddrAdd(link, bare); err != nil {
 			return err
 		}
 	}
@@ -199,7 +200,7 @@ func (c *comparison) wipe(network historyNetwork, how string) {
 
 // awaitSilence waits for what the kernel has done at once on the plain node.
 func (c *comparison) awaitSilence() {
-	if c.ledger && c.options["reaper"] == false {
+	if c.options["reaper"] == false {
 		c.gc()
 	}
 	c.eventually(func() string { return strings.Join(node.Answering(), ", ") })
