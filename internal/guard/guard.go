@@ -89,7 +89,7 @@ func (q Question) Ask(o liveness.Observer, rec *state.Record) Ruling {
 	if q.Late && !q.InOwnAdd && !rec.IsSandbox() {
 		_, adding, callsErr = addsInProgress(o, rec)
 	}
-	s := take(o, rec, claims.Of(rec), q.Late && q.MayHaveMoved)
+	s := q.take(o, rec, claims.Of(rec))
 	s.Doubt = errors.Join(s.Doubt, callsErr)
 	if adding {
 		s.IDTaken = addHasID

@@ -89,6 +89,10 @@ func TestWhatALateDelCanReach(t *testing.T) {
 			move(s)
 			s.Entries, s.Bypassed = nil, true
 		}, "wait"},
+		"and the runtime sends DEL": {func(s scene) {
+			move(s)
+			s.Late, s.ExtraAddresses = false, true
+		}, "send"},
 		"or behind a covered mount": {func(s scene) {
 			move(s)
 			s.All[0].Links, s.All[0].Covered = nil, true

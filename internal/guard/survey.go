@@ -65,11 +65,11 @@ type surveyor struct {
 // Take asks who has the claims, besides the record. A successor may never have passed through the ledger,
 // so it reads the links, the caches and the ledger: in that order an ADD that overlaps is least likely to be missed.
 func Take(o liveness.Observer, rec *state.Record, wanted claims.Set) Survey {
-	return take(o, rec, wanted, false)
+	return Question{}.take(o, rec, wanted)
 }
 
-// take is Take. mayHaveMoved has it look for the record's own link too.
-func take(o liveness.Observer, rec *state.Record, wanted claims.Set, mayHaveMoved bool) Survey {
+// take is Take, and also looks for the record's own link if that may have moved.
+func (q Question) take(o liveness.Observer, rec *state.Record, wanted claims.Set) Survey {
 	s := &surveyor{Observer: o, rec: rec, claims: wanted}
 	s.explained, s.recorded = map[kernel.ID][]netip.Addr{}, map[kernel.ID]bool{}
 	var namespaces []node.Namespace
@@ -79,39 +79,16 @@ func take(o liveness.Observer, rec *state.Record, wanted claims.Set, mayHaveMove
 	s.askCache()
 	s.askLedger()
 	for _, n := range namespaces {
-		if !s.isOwn(n.ID) {
+		// The runtime's DEL is for its pod, wherever that is, and the plain chain's has the cached address.
+		isItsPod := q.MayHaveMoved && !q.Late && s.Cached && s.hasMovedTo(n)
+		if !s.isOwn(n.ID) && !isItsPod {
 			s.askLinks(n)
 		}
 	}
-	if mayHaveMoved || len(s.strays) > 0 {
-		s.askAllHeld(mayHaveMoved)
+	if seeksLink := q.MayHaveMoved && q.Late; seeksLink || len(s.strays) > 0 {
+		s.askAllHeld(seeksLink)
 	}
 	return s.Survey
-}
-
-// askAllHeld looks for links that are not where their runtime left them. It reads
-// every descriptor on the node, and so is only for a survey that has missed one.
-func (s *surveyor) askAllHeld(mayHaveMoved bool) {
-	namespaces, err := s.Node.Namespaces(s.rec.Pin, node.AllHeld)
-	s.doubt(err)
-	own := claims.ParseResult(s.rec.Result, s.rec.IfName)
-	for _, n := range namespaces {
-		if s.isOwn(n.ID) || s.recorded[n.ID] || len(s.explained[n.ID]) > 0 {
-			continue
-		}
-		if mayHaveMoved && n.Covered {
-			s.doubt(fmt.Errorf("its link may have moved to the namespace at %s, whose mount is covered", n.Path))
-		}
-		if mayHaveMoved && liveness.Carries(n, own) {
-			s.MovedTo = n.Path
-		}
-		for _, e := range s.strays {
-			if liveness.Carries(n, e.Shown) {
-				s.KeyTaken = s.KeyTaken || e.Key == s.rec.Key
-				s.takeEntry(e, n.ID)
-			}
-		}
-	}
 }
 
 func (s *surveyor) doubt(err error) { s.Doubt = errors.Join(s.Doubt, err) }
@@ -160,9 +137,6 @@ func (s *surveyor) askCache() {
 	}
 }
 
-// hasOwnLink is false for loopback, which has nothing to lose, and for Multus, which stands for its networks.
-func hasOwnLink(ifname string, runsNetworks bool) bool { return ifname != "lo" && !runsNetworks }
-
 // hasRecord reports whether the ledger has the entry's very attachment, and so judges it.
 func (s *surveyor) hasRecord(e *node.Entry) bool {
 	rec, _ := s.Store.Read(e.Name())
@@ -175,18 +149,6 @@ func (s *surveyor) takeEntry(e *node.Entry, netns kernel.ID) {
 	}
 	if !s.isOwn(netns) {
 		s.takeLive(e.Set, netns)
-	}
-}
-
-// takeID takes in the container ID of a live attachment. portmap, for one, goes by that alone.
-func (s *surveyor) takeID(live claims.Set, netns kernel.ID) {
-	switch {
-	case !s.claims.SharesID(live):
-	case s.isOwn(netns):
-		s.SiblingLives = true
-	default:
-		s.IDTaken = fmt.Sprintf("a live pod has its container ID, on network %s as %s", live.Network, live.IfName)
-		s.IDTakenOnNetwork = s.IDTakenOnNetwork || live.Network == s.claims.Network
 	}
 }
 
@@ -266,20 +228,4 @@ func (s *surveyor) takeLive(live claims.Set, netns kernel.ID) {
 	} else if len(shared) > 0 && live.Network == s.claims.Network {
 		s.Successor = cmp.Or(s.Successor, fmt.Sprintf("%s has its address %s", live.Owner(), shared[0]))
 	}
-}
-
-// addsInProgress reports whether a plugin is running an ADD for the record's container, in its own namespace or in
-// another. One that bypasses the ledger runs until it has its cache entry, so this is asked before the survey.
-func addsInProgress(o liveness.Observer, rec *state.Record) (own, other bool, doubt error) {
-	paths, doubt := o.Node.AddsOf(rec.ContainerID)
-	for _, path := range paths {
-		// A daemon keeps the environment of the ADD that started it, whose namespace may have gone.
-		n, err := o.Node.Namespace(path)
-		doubt = errors.Join(doubt, err)
-		if n.ID.Inode != 0 {
-			isOwn := o.IsOwn(rec, n.ID)
-			own, other = own || isOwn, other || !isOwn
-		}
-	}
-	return own, other, doubt
 }

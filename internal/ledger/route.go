@@ -26,8 +26,12 @@ func (a *admission) addAndClaim(ctx context.Context, c attachment.Call) ([]byte,
 		freed, missing := a.freeRoutes(newAddresses(rec.IfName, previous, rec.Result), makesRoute)
 		// Such a route may also have gone just now, by the reaper's doing.
 		lost := freed || missing && first && makesRoute
-		err = p.claim(ctx, a.Attachment)
-		if err != nil || !lost || c.Position != rec.Owner || rec.Link == 0 || rec.Repeated {
+		again := lost && c.Position == rec.Owner && rec.Link != 0 && !rec.Repeated
+		// A predecessor's DELs would spare an address that we are about to give back, and leave its rules.
+		if !again || !missing {
+			err = p.claim(ctx, a.Attachment)
+		}
+		if err != nil || !again {
 			break
 		}
 		if !first && p.left <= 0 {
