@@ -27,6 +27,7 @@ func defineAudit(flags *pflag.FlagSet) action {
 		var report *audit.Report
 		var err error
 		if *fix {
+			s.noteRestarted()
 			fixed, report, err = auditor.Fix(context.Background())
 		} else {
 			report, err = auditor.Run()

@@ -55,6 +55,9 @@ func (s *session) again(words ...string) string {
 			words = append(words, "--"+name, s.flags.Lookup(name).Value.String())
 		}
 	}
+	if s.restarted() && words[0] == "audit" {
+		words = append(words, "--restarted")
+	}
 	return s.suggest(words...)
 }
 

@@ -21,6 +21,7 @@ import (
 	"cni-ledger/internal/liveness"
 	"cni-ledger/internal/netconf"
 	"cni-ledger/internal/node/kernel"
+	"cni-ledger/internal/presence"
 	"cni-ledger/state"
 )
 
@@ -46,6 +47,13 @@ func defineRestarted(flags *pflag.FlagSet) {
 func (s *session) restarted() bool {
 	given, _ := s.flags.GetBool("restarted")
 	return given
+}
+
+// noteRestarted is for a command that may change the node. Later ones then need no flag.
+func (s *session) noteRestarted() {
+	if s.restarted() {
+		presence.NoteWord(s.store)
+	}
 }
 
 // messages takes what delegates print.

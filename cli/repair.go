@@ -31,6 +31,9 @@ func defineGC(flags *pflag.FlagSet) action {
 		if flags.Changed("grace") {
 			policy.Grace = grace
 		}
+		if !*dryRun {
+			s.noteRestarted()
+		}
 		outcomes, failures := reaper.Sweep(context.Background(), s.ledger(), policy)
 		if len(outcomes) == 0 && failures == nil {
 			s.say("The ledger is empty.")

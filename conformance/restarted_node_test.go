@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 
 	"cni-ledger/conformance/node"
@@ -64,6 +65,7 @@ func TestOperatorSaysThatTheNodeHasRestarted(t *testing.T) {
 				command.Args = append(command.Args, "--restarted")
 				n.OK(n.Exec(command))
 				n.Clean()
+				n.OK(audit(n)) // The word need not be given twice.
 			})
 		})
 	}
@@ -128,5 +130,20 @@ func TestContainerWithTheNodesDiskIsNoRestart(t *testing.T) {
 			n.NotContains(result.Stderr, "unknown flag")
 		}
 		n.OK(n.Call("CHECK", config, pod))
+	})
+}
+
+func TestAnAddBesideTheNodesReaperNeverProvesARestart(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		config, pod := entry(noGrace, bridge), n.Pod("web")
+		n.OK(n.Call("ADD", config, pod))
+		awaitReapersLook(n)
+		reaper, blind := node.Reapers()[0], n.Container()
+		n.OK(blind.Exec(node.Command("ADD", entry(keys{"name": "other", "reaper": false}, noopA), blind.Pod("stray"))))
+
+		n.NoError(syscall.Kill(reaper, syscall.SIGKILL))
+		n.Await("the reaper has ended", func() bool { return !node.Running(reaper) })
+		n.Contains(n.OK(blind.Exec(gcNow())).Stdout, "in doubt")
+		n.Alive(pod)
 	})
 }

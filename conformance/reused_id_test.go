@@ -55,6 +55,16 @@ func TestAddClearsTheDeadRecordsOfItsID(t *testing.T) {
 	})
 }
 
+func TestRestartAtItsOldPathLeavesNoCacheEntry(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		old := n.Pod("web")
+		n.NoError(libcniCall(n, "ADD", "pods", old, ledger(noReaper, bridge)))
+		old.Remove()
+		n.NoError(libcniCall(n, "ADD", "other", n.Pod("web"), ledger(noReaper, secondBridge)))
+		n.Equal([]string{cacheDir + "/other-web-eth0"}, node.Glob(cacheDir+"/*"))
+	})
+}
+
 func TestLateDelsWaitForABypassingContainerWithTheirID(t *testing.T) {
 	each(t, map[string]bool{"it has a cache entry": false, "its ADD is running": true}, func(n *Node, running bool) {
 		pod, chain := loseContainer(n), []string{secondBridge, portmapByID, noopA}

@@ -143,7 +143,7 @@ func (l *look) readRecords(o liveness.Observer) {
 	for _, rec := range records {
 		origin := o.Origin(rec)
 		recorded := liveness.Recorded{Record: rec, Store: o.Store, MayLive: o.PodMayLive(rec), Rebooted: origin.IsPast()}
-		if origin == liveness.OtherNetwork || origin == liveness.OtherMachine {
+		if origin.IsElsewhere() {
 			text := rec.Network + ": pods whose records cannot be judged from here: " + o.Judge(rec).Reason
 			l.gaps = append(l.gaps, residue.Gap{Network: rec.Network, Text: text})
 		}

@@ -173,8 +173,8 @@ func (d *doctor) checkOrigins(records []*state.Record) (own []*state.Record) {
 	for _, name := range slices.Sorted(maps.Keys(machines)) {
 		d.problem(fmt.Sprintf("dataDir must not be shared, but %s has %s of another machine, %q",
 			d.Store.DataDir, console.Count(machines[name], "record", "records"), name),
-			"give each machine a dataDir of its own; if that was this machine's name and its pods are gone, run "+
-				d.command("release", "--live", "ID")+" for each")
+			"give each machine a dataDir of its own, and never run `audit --fix` while they share host-local's leases; "+
+				"if that was this machine's name and its pods are gone, run "+d.command("release", "--live", "ID"))
 	}
 	if unseen > 0 {
 		d.problem(fmt.Sprintf("the ledger has %s from another host network namespace, with no pin here",

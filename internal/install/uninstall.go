@@ -103,6 +103,9 @@ func (un *uninstaller) purge() error {
 			return fmt.Errorf("the binary stays, since a pod may need it for its DEL: %w; see %s",
 				unreadable[0], un.command("doctor"))
 		case len(records) == 0:
+		case observer.Origin(records[0]).IsElsewhere():
+			return fmt.Errorf("the binary stays: the record of %s cannot be judged from here; see %s",
+				records[0].Key, un.command("doctor"))
 		case records[0].State == state.Attached && observer.Judge(records[0]).MayLive():
 			return fmt.Errorf("the binary stays: %s needs it for its DEL; "+
 				"unwrap that network first, with `unwrap -w` on this node", records[0].Key)

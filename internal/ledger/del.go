@@ -139,7 +139,7 @@ func (r *Request) isAnswered(rec *state.Record) bool {
 
 func (r *Request) followsRefusedAdd(rec *state.Record) bool {
 	path := netconf.Absolute(r.Netns)
-	return rec.AwaitsDel() && path != "" && path == rec.RefusedNetns && !kernel.Holds(path, rec.Netns.ID)
+	return rec.AwaitsDel() && path != "" && path == rec.RefusedNetns && kernel.Identify(path) != rec.Netns.ID
 }
 
 // mayBeForAnother is false if the DEL names the record's namespace, with its link in place.

@@ -86,13 +86,17 @@ func (r *Request) clearOtherNamespace(
 			"%s is still attached in another namespace, where a process is or may be; DEL it first", r.Key)
 	case !hasLease(ctx, a.Rec):
 		// The plain chain would have added this one, and left the old link alone.
-		return cnierr.IO(teardown.Disown(a, "a new ADD has its key, and its namespace is still kept"))
+		return cnierr.IO(teardown.Disown(a, "a new ADD has its key, and its namespace may still be in use"))
 	}
 	// host-local would refuse this ADD too, and our rollback would then free the old namespace's address.
 	a.Rec.RefusedNetns = netconf.Absolute(r.Netns)
 	a.TrySave()
-	return cnierr.TryAgain(
-		"%s still has an address in another namespace, which a mount or a descriptor keeps; DEL it first", r.Key)
+	hint := ""
+	if a.Observer().Origin(a.Rec) == liveness.OtherNetwork {
+		hint = ", or " + liveness.RestartHint
+	}
+	return cnierr.TryAgain("%s still has an address in another namespace, which may be in use; DEL it first%s",
+		r.Key, hint)
 }
 
 func hasLease(ctx context.Context, rec *state.Record) bool {

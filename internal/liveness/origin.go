@@ -28,7 +28,7 @@ const (
 )
 
 // RestartHint says how to give the operator's word.
-const RestartHint = "if this node is a container that has restarted, add --restarted"
+const RestartHint = "if this node is a container that has restarted, run `cni-ledger gc --restarted`"
 
 // provenance is all that an origin rests on.
 type provenance struct {
@@ -129,6 +129,9 @@ func (o Observer) Rebooted(rec *state.Record) bool { return o.Origin(rec).IsPast
 // IsPast reports whether all that the kernel kept for the record has gone.
 func (origin Origin) IsPast() bool { return origin == EarlierBoot || origin == BeforeRestart }
 
+// IsElsewhere reports whether the record cannot be judged from here, since it may be another node's.
+func (origin Origin) IsElsewhere() bool { return origin == OtherNetwork || origin == OtherMachine }
+
 // SharesIDs reports whether the record's namespace IDs mean here what they meant to it.
 // Cookies start again with each boot.
 func (o Observer) SharesIDs(rec *state.Record) bool {
@@ -157,7 +160,7 @@ func (o Observer) Blind(files []string, others ...state.Store) error {
 	if restarted {
 		return nil
 	}
-	return fmt.Errorf("%w (%s)", younger, RestartHint)
+	return fmt.Errorf("%w (if this node is a container that has restarted, give audit or adopt --restarted)", younger)
 }
 
 func (o Observer) hasRestarted() bool {

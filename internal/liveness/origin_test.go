@@ -90,6 +90,11 @@ func TestOrigin(t *testing.T) {
 		if got := o.Origin(s.rec); got != c.want || verdict.Fate != fates[c.want] {
 			t.Errorf("%s: got origin %d and %v, want %d", name, got, verdict, c.want)
 		}
+		// From another PID namespace, as after a restart, an ADD under its key is answered as the plain chain's is.
+		s.rec.Netns.View.PID++
+		if use := o.Use(s.rec); c.want.IsElsewhere() && use != Kept && len(s.All) == 0 {
+			t.Errorf("%s: an ADD under its key finds %d", name, use)
+		}
 		if strings.Contains(verdict.Reason, "--restarted") != (c.want == OtherNetwork) {
 			t.Errorf("%s: the reason is %q", name, verdict.Reason)
 		}

@@ -83,7 +83,7 @@ type Use int
 const (
 	// MayBeInhabited: a process is there, or that cannot be told.
 	MayBeInhabited Use = iota
-	// Kept: a mount or a descriptor besides the runtime's path keeps it.
+	// Kept: a mount or a descriptor besides the runtime's path keeps it, or it may be another node's.
 	Kept
 	// Vacant: at most the runtime's path does, so the ADD is that runtime's word that the pod is dead.
 	Vacant
@@ -95,6 +95,8 @@ func (o Observer) Use(rec *state.Record) Use {
 	switch {
 	case e.rebooted || e.machine == "" && e.none:
 		return Vacant
+	case e.machine != "" || e.mayHaveRestarted && e.occupied == kernel.Unknown:
+		return Kept
 	case e.occupied != kernel.No:
 		return MayBeInhabited
 	case !rec.AwaitsDel():
@@ -150,7 +152,7 @@ func (o Observer) gather(rec *state.Record, unlisted bool) evidence {
 		origin = o.Origin(rec)
 	}
 	e.rebooted, e.none = origin.IsPast(), rec.Netns.ID == kernel.ID{}
-	e.restarted, e.mayHaveRestarted = origin == BeforeRestart, origin == OtherNetwork
+	e.restarted, e.mayHaveRestarted, e.declared = origin == BeforeRestart, origin == OtherNetwork, o.Restarted
 	switch {
 	case origin == OtherMachine:
 		e.machine = cmp.Or(rec.Host.Name, "with no name")

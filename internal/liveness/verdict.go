@@ -69,6 +69,8 @@ type evidence struct {
 	rebooted, restarted bool
 	// mayHaveRestarted: it is from another host network namespace, which may be that of such a start.
 	mayHaveRestarted bool
+	// declared: the operator has said that the node has restarted.
+	declared bool
 	// misplaced: we are not where the runtime was, so DEL from here could
 	// succeed without cleaning anything.
 	misplaced bool
@@ -95,6 +97,8 @@ func decide(e evidence) Verdict {
 		return Verdict{Dead, "it is from before this node's restart"}
 	case e.rebooted:
 		return Verdict{Dead, "it is from an earlier boot"}
+	case e.misplaced && e.mayHaveRestarted && e.declared:
+		return Verdict{InDoubt, "in spite of --restarted, the node that made it, or its reaper or pod, may still run"}
 	case e.misplaced && e.mayHaveRestarted:
 		return Verdict{InDoubt, "this process is not in the runtime's network namespace; " + RestartHint}
 	case e.misplaced:

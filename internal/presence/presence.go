@@ -71,9 +71,21 @@ func (e Event) path(store state.Store) string {
 // Note keeps the time of the first such event. If it fails, the event only goes unproven.
 func (e Event) Note(store state.Store) {
 	path := e.path(store)
-	if errors.Is(unix.Mknod(path, unix.S_IFREG|0o600, 0), fs.ErrNotExist) {
+	err := unix.Mknod(path, unix.S_IFREG|0o600, 0)
+	if errors.Is(err, fs.ErrNotExist) {
 		_ = os.Mkdir(filepath.Dir(path), 0o700)
-		_ = unix.Mknod(path, unix.S_IFREG|0o600, 0)
+		err = unix.Mknod(path, unix.S_IFREG|0o600, 0)
+	}
+	// A first ADD beside another's reaper must not come to prove a restart when that reaper is killed.
+	if err == nil && e == Added && LockedElsewhere(store) != kernel.No {
+		_ = os.Chtimes(path, time.Time{}, time.Unix(0, 0))
+	}
+}
+
+// NoteWord keeps the operator's word that the node has restarted, unless another's reaper shows otherwise.
+func NoteWord(store state.Store) {
+	if LockedElsewhere(store) == kernel.No {
+		Restarted.Note(store)
 	}
 }
 

@@ -48,7 +48,8 @@ func leaseItem(lease hostlocal.Lease) Item {
 	case lease.Err != nil:
 		item.Flaw = fmt.Sprintf("its lease cannot be read: %v", lease.Err)
 	case lease.Empty:
-		item.Flaw = "its lease is an empty file, as after a power cut, and no pod has its address"
+		item.Flaw = "its lease is an empty file, as after a power cut, and no pod has its address; " +
+			"--fix frees it even if you made it as a reservation"
 	case lease.ContainerID == "":
 		item.Flaw = "its lease is damaged, and no pod has its address"
 	}

@@ -31,8 +31,9 @@ func (t *attempt) forgetCached() {
 		return
 	}
 	t.removeEntry(func(e *node.Entry) bool {
-		inode, err := observer.NamespaceOf(e)
-		return inode == 0 && err == nil && e.Shown.Includes(t.Rec) && hasDeleted(t.Rec, e.Config().Chain.Delegates)
+		// Its path may name the container's next namespace.
+		id, err := observer.LiveIn(e)
+		return id.Inode == 0 && err == nil && e.Shown.Includes(t.Rec) && hasDeleted(t.Rec, e.Config().Chain.Delegates)
 	})
 }
 

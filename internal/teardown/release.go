@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"cni-ledger/internal/attachment"
-	"cni-ledger/internal/liveness"
 	"cni-ledger/state"
 )
 
@@ -71,7 +70,7 @@ func disownLive(ctx context.Context, l *attachment.Ledger, reason string, wanted
 	dropped := 0
 	for _, name := range names {
 		rec, _ := l.Store.Read(name)
-		if !wanted(name, rec) || rec != nil && l.Observer().Origin(rec) == liveness.OtherMachine {
+		if !wanted(name, rec) || rec != nil && l.Observer().Origin(rec).IsElsewhere() {
 			continue
 		}
 		a, err := l.Take(ctx, name, attachment.OperatorWait)
