@@ -229,7 +229,8 @@ func TestResidueDoesNotWaitForWhatServesALivePod(t *testing.T) {
 		again := s.PodAt(old.ID, "/run/netns/again").On("eth1")
 		s.NoError(s.bypass("other", strings.NewReplacer("10.88.", "10.89.", "cni0", "cni1").Replace(bridge)).add(again))
 		rules := node.Rules()
-		s.OK(s.Exec(gcNow()))
+		// A late DEL would wait for the pod that has its container ID.
+		s.NoError(pods.del(old))
 		s.Empty(node.Records())
 		s.Equal(rules, node.Rules())
 	})

@@ -56,7 +56,7 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 	}
 	// Newest first: of two cache entries that fit one link, the older is a dead pod's.
 	slices.SortFunc(entries, func(a, b *node.Entry) int { return b.Written.Compare(a.Written) })
-	adopted, bypassing := 0, 0
+	adopted, bypassing, isSafeToShim := 0, 0, s.shimCallers()
 	for _, entry := range entries {
 		id, err := observer.LiveIn(entry)
 		if err != nil {
@@ -72,7 +72,7 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 			}
 			continue
 		}
-		if shimmed && !s.isSafeToShim(entry) {
+		if shimmed && !isSafeToShim(entry) {
 			if rec, _ := config.Store.Read(entry.Name()); rec == nil {
 				bypassing++
 			}
@@ -95,11 +95,20 @@ func (s *Session) adoptAll(asked bool) (unprotected []string, failures error) {
 	return unprotected, failures
 }
 
-// isSafeToShim reports whether a container is known not to come back under its ID past the shims, where a late DEL
-// could hit it. A cache entry does not say where its caller looks for plugins, so our own CNI_PATH speaks for that.
-func (s *Session) isSafeToShim(entry *node.Entry) bool {
-	container := state.Intent{CNIArgs: entry.CNIArgs}
-	return container.IsSandbox() || s.hasShimsFirst(filepath.SplitList(os.Getenv("CNI_PATH")))
+// shimCallers returns a test of whether a container is known not to come back under its ID past the shims, where a
+// late DEL could hit it. A cache entry does not say where its caller looks for plugins. So for a container outside
+// Kubernetes it takes our own CNI_PATH, or another such container on its network that has come through them.
+func (s *Session) shimCallers() func(*node.Entry) bool {
+	inOurPath := s.hasShimsFirst(filepath.SplitList(os.Getenv("CNI_PATH")))
+	seen := map[string]bool{}
+	records, _, _ := s.ShimConfig().Store.ReadAll()
+	for _, rec := range records {
+		seen[rec.Network] = seen[rec.Network] || rec.Shimmed && !rec.Adopted && !rec.IsSandbox()
+	}
+	return func(entry *node.Entry) bool {
+		container := state.Intent{CNIArgs: entry.CNIArgs}
+		return container.IsSandbox() || inOurPath || seen[entry.Network]
+	}
 }
 
 func (s *Session) adopt(entry *node.Entry, config *netconf.Config, shimmed bool) (done bool, err error) {
