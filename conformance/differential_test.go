@@ -96,7 +96,7 @@ func (c *comparison) add(s *sandbox) bool {
 	if s.network.has("ptp") && !c.throughLedger(s) {
 		// ptp does not fail if a dead pod still has the host route, so a retry would not help.
 		// docs/guarantees.md lists that as a limit.
-		c.awaitSilence()
+		c.awaitNo(node.Routed)
 	}
 	failure := c.onPlain(func() error { return c.call("ADD", s, s.path) })
 	c.log = append(c.log, fmt.Sprintf("  ADD %d (%s, slot %d, wrapped %t), on the plain node: %.90q",
@@ -240,7 +240,7 @@ func (c *comparison) happen(e event) {
 		name := c.networks[e.network].name
 		c.wrapped[name] = c.ledger && !c.wrapped[name]
 	case "reaper":
-		c.awaitSilence()
+		c.awaitNo(node.Answering)
 	case "gc":
 		c.gc()
 	case "reboot":

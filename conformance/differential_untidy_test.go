@@ -10,8 +10,6 @@ import (
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"cni-ledger/conformance/node"
 )
 
 // The ways to hold a namespace whose name is deleted.
@@ -198,10 +196,10 @@ func (c *comparison) wipe(network historyNetwork, how string) {
 	c.n.NoError(os.RemoveAll("/run/networks/" + network.name))
 }
 
-// awaitSilence waits for what the kernel has done at once on the plain node.
-func (c *comparison) awaitSilence() {
+// awaitNo waits until dead pods have no such links, which the kernel has destroyed at once on the plain node.
+func (c *comparison) awaitNo(links func() []string) {
 	if c.options["reaper"] == false {
 		c.gc()
 	}
-	c.eventually(func() string { return strings.Join(node.Answering(), ", ") })
+	c.eventually(func() string { return strings.Join(links(), ", ") })
 }

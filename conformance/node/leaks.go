@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/vishvananda/netlink"
 )
 
 // Leases returns host-local's reservations: the owner of each address.
@@ -48,7 +49,18 @@ func links() (names []string) {
 
 // Answering returns the links that are up in namespaces that only pins hold.
 // It knows of names in /run/netns, of processes, and of the test's own descriptors.
-func Answering() (up []string) {
+func Answering() []string {
+	return pinnedLinks(func(link netlink.Link) bool {
+		return link.Attrs().Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp
+	})
+}
+
+// Routed returns the links there, up or not, that keep their far end and its routes on the host.
+func Routed() []string {
+	return pinnedLinks(func(link netlink.Link) bool { return link.Type() == "veth" })
+}
+
+func pinnedLinks(wanted func(netlink.Link) bool) (found []string) {
 	named := map[uint64]bool{}
 	for _, path := range slices.Concat(Glob("/run/netns/*"), Glob("/proc/[0-9]*/ns/net"), Glob("/proc/self/fd/*")) {
 		named[Pod{Netns: path}.Inode()] = true
@@ -58,16 +70,16 @@ func Answering() (up []string) {
 			continue
 		}
 		_ = ns.WithNetNSPath(path, func(ns.NetNS) error {
-			all, err := net.Interfaces()
+			all, err := netlink.LinkList()
 			for _, link := range all {
-				if link.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
-					up = append(up, link.Name+" in "+path)
+				if wanted(link) {
+					found = append(found, link.Attrs().Name+" in "+path)
 				}
 			}
 			return err
 		})
 	}
-	return up
+	return found
 }
 
 // podRule matches the rules and chains that plugins make for one pod. The tests'
