@@ -81,11 +81,11 @@ func (o Observer) Netns(rec *state.Record) Netns { return o.gather(rec, false).n
 type Use int
 
 const (
-	// MayBeInhabited: a process is there, or that cannot be told.
+	// MayBeInhabited is set if a process is there, or that cannot be told.
 	MayBeInhabited Use = iota
-	// Kept: a mount or a descriptor besides the runtime's path keeps it, or it may be another node's.
+	// Kept is set if a mount or a descriptor besides the runtime's path keeps it, or it may be another node's.
 	Kept
-	// Vacant: at most the runtime's path does, so the ADD is that runtime's word that the pod is dead.
+	// Vacant is set if at most the runtime's path does. The ADD is then its word that the pod is dead.
 	Vacant
 )
 
