@@ -315,7 +315,8 @@ func (c *comparison) drain() {
 func (c *comparison) isUnsettled(row string) bool {
 	id, _, _ := strings.Cut(row, " ")
 	mayWait := slices.ContainsFunc(c.sandboxes, func(s *sandbox) bool { return s.named && s.ID == id })
-	return !strings.Contains(row, " alive ") && !(mayWait && strings.Contains(row, " wait "))
+	waits := mayWait && strings.Contains(row, " wait ")
+	return !strings.Contains(row, " alive ") && !waits
 }
 
 func (c *comparison) play() {
