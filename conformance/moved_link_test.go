@@ -29,3 +29,18 @@ func TestMovedLinkGetsNoLateDel(t *testing.T) {
 		n.AwaitClean()
 	})
 }
+
+// With no link to read, bridge's DEL succeeds and leaves the masquerade rules.
+func TestDelOfAMovedPodLeavesNoRule(t *testing.T) {
+	node.Run(t, func(n *Node) {
+		pods := writeNetwork(n, n.CNIPath, "pods", ledger(noReaper, masqBridge, firewall))
+		old, moved := n.Pod("web"), n.PodAt("web", "/run/netns/moved")
+		n.NoError(pods.add(old))
+		inPod(n, old, "ip link set eth0 netns moved")
+		inPod(n, moved, "ip address add 10.88.0.2/24 dev eth0; ip link set eth0 up")
+		old.Remove()
+		n.NoError(pods.del(old))
+		n.Empty(node.Rules())
+		n.Empty(node.Records())
+	})
+}

@@ -11,17 +11,17 @@ import (
 )
 
 // AskResidue gives the ruling on removing what a record's DELs have left, which has
-// those addresses. inOwnAdd is set if the teardown is part of an ADD of that container.
-func AskResidue(o liveness.Observer, rec *state.Record, addresses []netip.Addr, inOwnAdd bool) Ruling {
+// those addresses. Of the question, InOwnAdd and MayHaveMoved count.
+func (q Question) AskResidue(o liveness.Observer, rec *state.Record, addresses []netip.Addr) Ruling {
 	addsHere, addsElsewhere, callsErr := addsInProgress(o, rec)
-	s := Take(o, rec, claims.Set{Key: rec.Key, Addresses: addresses})
+	s := q.take(o, rec, claims.Set{Key: rec.Key, Addresses: addresses})
 	r := Ruling{Omit: s.Addresses}
 	switch doubt := errors.Join(s.Doubt, callsErr); {
 	case s.KeyTaken:
 		r.Refusal = NotOursError{errors.New("a live pod has its key")}
 	case s.IDTaken != "" || s.SiblingLives:
 		r.Refusal = Wait("a live pod has its container ID")
-	case (addsHere || addsElsewhere) && !inOwnAdd:
+	case (addsHere || addsElsewhere) && !q.InOwnAdd:
 		r.Refusal = Wait(addHasID)
 	case doubt != nil:
 		r.Refusal = Doubt(fmt.Errorf("cannot tell whether a live pod has it: %w", doubt))

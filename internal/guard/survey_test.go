@@ -93,7 +93,7 @@ func TestResidueOnANode(t *testing.T) {
 		n.Kill(entry)
 		c.change(n)
 		o := liveness.Observer{Store: state.Store{DataDir: t.TempDir(), RunDir: t.TempDir()}, Node: n}
-		if got := AskResidue(o, rec, entry.Addresses, false).String(); got != c.want {
+		if got := (Question{}).AskResidue(o, rec, entry.Addresses).String(); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -19,12 +19,12 @@ import (
 
 // removeResidue removes the leases and rules that are left though every DEL has succeeded. A
 // success proves little after a failure, when the plugin may have forgotten what it had to undo, or
-// when it had no link to go by: after a reboot or maxHold, or in a late DEL once the link has left.
+// when it had no link to go by: after a reboot or maxHold, or once the link has left.
 // Until maxHold it fails if one may be left, and after that only while a live pod is in the way.
 func (t *attempt) removeResidue(ctx context.Context) error {
 	rec := t.Rec
 	hasFailed := slices.ContainsFunc(rec.Steps, func(step state.Step) bool { return step.DelFailures > 0 })
-	hadNoLink := t.rebooted || rec.HoldHasEnded() || rec.LinkLeft && t.why.Trigger.isLate()
+	hadNoLink := t.rebooted || rec.HoldHasEnded() || t.linkHadLeft || rec.LinkLeft && t.why.Trigger.isLate()
 	if !rec.DelFailed && !hasFailed && !hadNoLink {
 		return nil
 	}
@@ -76,7 +76,10 @@ func (t *attempt) removeListed(ctx context.Context, listings []residue.Listing, 
 	defer cancel()
 	_ = t.BeginCall(state.CallInfo{Late: true})
 	defer t.EndCall()
-	ruling := guard.AskResidue(t.Observer(), rec, addresses, t.Adding == rec.ContainerID)
+	question := guard.Question{InOwnAdd: t.Adding == rec.ContainerID}
+	// The runtime's DEL is for its pod, wherever the link is now.
+	question.MayHaveMoved = t.linkHadLeft && t.why.Trigger == RuntimeDel
+	ruling := question.AskResidue(t.Observer(), rec, addresses)
 	leased, failures := residue.LeasedToOthers(ctx, residue.ScopeOf(rec), own)
 	wanted := func(item residue.Item) bool {
 		mayServeAnother := item.ByAddress && (failures != nil || len(claims.Common(item.Addresses, leased)) > 0)

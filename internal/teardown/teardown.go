@@ -37,7 +37,9 @@ type attempt struct {
 	passed bool
 	// rebooted is set for a record of an earlier boot.
 	rebooted bool
-	began    time.Time
+	// linkHadLeft is set if the link was found missing before its owner's DEL.
+	linkHadLeft bool
+	began       time.Time
 	// observer served the guard until lastAsked.
 	observer  liveness.Observer
 	lastAsked time.Time
@@ -168,6 +170,7 @@ func (t *attempt) prepare(found state.State) {
 		rec.Owner = netconf.LikelyOwner(&rec.Chain)
 	}
 	t.target.inspect()
+	t.linkHadLeft = rec.LinkLeft && slices.Contains(rec.Owed(), rec.Owner)
 	// A new ADD under the key needs the old one's DEL, whoever took its link.
 	bypassed := found == state.Attached && rec.LinkLeft && rec.IdleSince.IsZero()
 	bypassed = bypassed && !slices.ContainsFunc(rec.Chain.Delegates, func(d state.Delegate) bool {
